@@ -1,0 +1,23 @@
+"""An exact, fast rate limiter. Authors of plugins also need `paceline.plugin`."""
+
+from ._decision import Decision
+from ._errors import ConfigError, StorageError
+from ._hookspecs import hookimpl
+from ._limiter import Limiter
+from ._marks import exempt, limit
+from ._request import Request
+from ._rule import Rule
+from ._window import Window
+
+__all__ = [
+    "ConfigError",
+    "Decision",
+    "Limiter",
+    "Request",
+    "Rule",
+    "StorageError",
+    "Window",
+    "exempt",
+    "hookimpl",
+    "limit",
+]

@@ -1,0 +1,88 @@
+-- The twin of token_bucket.py. A debt can pass 2^53, the end of Lua's exact integers, so it is
+-- held in two parts: tokens * window + part.
+-- State: "whole_at life tokens part", where life is whole_at less the stamp.
+
+local MOST_TOKENS, LONGEST_LIFE = 1e12, 3.2e15
+
+-- The quotient and remainder of (a * b + c) / d, exact however large a * b is.
+local function divide(a, b, c, d)
+  local product = a * b + c
+  if product < 2 ^ 52 then
+    local remainder = product % d
+    return (product - remainder) / d, remainder
+  end
+  local remainder, b_remainder = c % d, b % d
+  local quotient, b_quotient = (c - remainder) / d, (b - b_remainder) / d
+  while a > 0 do
+    if a % 2 == 1 then
+      a, quotient, remainder = a - 1, quotient + b_quotient, remainder + b_remainder
+      if remainder >= d then quotient, remainder = quotient + 1, remainder - d end
+    end
+    a, b_quotient, b_remainder = a / 2, b_quotient * 2, b_remainder * 2
+    if b_remainder >= d then b_quotient, b_remainder = b_quotient + 1, b_remainder - d end
+  end
+  return quotient, remainder
+end
+
+local function time_to_repay(tokens, part, amount, window)
+  return (divide(tokens, window, part + amount - 1, amount))
+end
+
+local function encode(whole_at, stamp, tokens, part)
+  return string.format('%d %d %d %d', whole_at, whole_at - stamp, tokens, part)
+end
+
+-- Damaged state reads as none.
+local function decode(state, window)
+  if not state then return end
+  local whole_at, life, tokens, part = string.match(state, '^(%d+) (%d+) (%d+) (%d+)$')
+  if not whole_at then return end
+  whole_at, life, tokens, part = whole_at + 0, life + 0, tokens + 0, part + 0
+  if whole_at < NEVER and life <= LONGEST_LIFE and tokens <= MOST_TOKENS and part < window then
+    return whole_at, whole_at - life, tokens, part
+  end
+end
+
+local function step(arguments, state, now, cost)
+  local amount, window, capacity = arguments[1], arguments[2], arguments[3]
+  local whole_at, stamp, tokens, part = decode(state, window)
+  local lag, restamped = 0, nil
+  if not whole_at or whole_at <= now then
+    whole_at, tokens, part = now, 0, 0
+  elseif stamp <= now then
+    local repaid_tokens, repaid_part = divide(now - stamp, amount, 0, window)
+    tokens, part = tokens - repaid_tokens, part - repaid_part
+    if part < 0 then tokens, part = tokens - 1, part + window end
+    if tokens < 0 then tokens, part = 0, 0 end
+  elseif stamp - now <= window then
+    lag = stamp - now
+  else
+    whole_at = whole_at - (stamp - now)
+    restamped = encode(whole_at, now, tokens, part)
+  end
+
+  local remaining = capacity - tokens - (part > 0 and 1 or 0)
+  if cost > 0 and cost <= remaining then
+    local reset = lag + time_to_repay(tokens + cost, part, amount, window)
+    return 0, remaining - cost, reset, encode(now + reset, now + lag, tokens + cost, part)
+  end
+
+  local reset = math.min(lag + time_to_repay(tokens, part, amount, window), whole_at - now)
+  local wait = 0
+  if cost > capacity then
+    wait = NEVER
+  elseif cost > 0 then
+    wait = math.min(lag + time_to_repay(tokens + cost - capacity, part, amount, window), reset)
+  end
+  return wait, math.max(0, remaining), reset, restamped
+end
+
+local function refund(arguments, state, cost)
+  local amount, window = arguments[1], arguments[2]
+  local whole_at, stamp, tokens, part = decode(state, window)
+  if not whole_at or tokens < cost or (tokens == cost and part == 0) then return end
+  whole_at = math.min(whole_at, stamp + time_to_repay(tokens - cost, part, amount, window))
+  return encode(whole_at, stamp, tokens - cost, part)
+end
+
+return step, refund

@@ -1,0 +1,71 @@
+"""A bucket that refills continuously. token_bucket.lua is its twin."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+from .._errors import ConfigError
+from .._policy import NEVER, Standing
+from .._rate import MAX_WINDOW, Rate
+
+State: TypeAlias = tuple[int, int, int]
+"""`(debt, stamp, whole_at)`: what was owed at the time `stamp`, and when nothing will be.
+
+Debt counts tokens times the window. One microsecond then repays exactly `amount` of it, so
+nothing is ever rounded, and it keeps its meaning when a named rule's amount changes.
+"""
+
+# Keeps every time within the integers that Lua holds exactly.
+_LONGEST_REFILL = 10 * MAX_WINDOW
+
+
+class TokenBucket:
+    """Admits up to `burst` at once, and `amount` per window on average."""
+
+    __slots__ = ("_amount", "_most_debt", "_window", "capacity", "lua_arguments")
+
+    lua = files(__package__).joinpath("token_bucket.lua").read_text("utf-8")
+    keeps_log = False
+
+    def __init__(self, rate: Rate, burst: int | None, options: Mapping[str, Any]) -> None:
+        self.capacity = rate.amount if burst is None else burst
+        self._window = rate.window
+        self._most_debt = self.capacity * rate.window
+        if self._most_debt > rate.amount * _LONGEST_REFILL:
+            raise ConfigError(f"a burst of {burst} would take over 100 years to refill at {rate}")
+        self._amount = rate.amount or 1  # a rule of 0 admits nothing, but still divides by this
+        self.lua_arguments = (self._amount, self._window, self.capacity)
+
+    def step(self, state: State | None, now: int, cost: int) -> tuple[Standing, State | None]:
+        restamped = None
+        lag = 0
+        if state is None or state[2] <= now:
+            debt = 0
+            whole_at = now
+        else:
+            debt, stamp, whole_at = state
+            if stamp <= now:
+                debt -= (now - stamp) * self._amount
+                if debt < 0:
+                    debt = 0
+            elif stamp - now <= self._window:
+                lag = stamp - now  # the clock stepped back: refill resumes when it catches up
+            else:
+                whole_at -= stamp - now  # too far back to wait for: carry the debt to now
+                restamped = (debt, now, whole_at)
+
+        owed = debt + cost * self._window
+        room = self._most_debt - owed
+        if cost and room >= 0:
+            reset = lag - owed // -self._amount
+            return (0, room // self._window, reset), (owed, now + lag, now + reset)
+
+        # After a cut in the amount, the bucket is still whole when it was promised to be.
+        reset = min(lag - debt // -self._amount, whole_at - now)
+        wait = NEVER if cost > self.capacity else cost and min(lag - room // self._amount, reset)
+        return (wait, max(0, (self._most_debt - debt) // self._window), reset), restamped
+
+    def refund(self, state: State, cost: int, charged_at: int) -> State | None:
+        debt, stamp, whole_at = state
+        debt -= cost * self._window
+        return (debt, stamp, min(whole_at, stamp - debt // -self._amount)) if debt > 0 else None

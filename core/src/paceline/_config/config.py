@@ -1,0 +1,80 @@
+"""A whole configuration: the core's sections and those of the plugins."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated, Any, TypeVar, cast
+
+from .._errors import ConfigError, unknown_name
+from .._rule import Rule
+from .settings import RouteSettings, RuleSettings
+from .source import Source
+from .structure import read_section, table, variables_of
+
+T = TypeVar("T")
+
+_PREFIX = "RATE_LIMIT_"
+_RULE: Any = Annotated[RuleSettings, RuleSettings.rule]
+
+
+class Config:
+    """Checked settings. `config[cls]` is the section that the class describes."""
+
+    def __init__(self, source: Source, sections: Mapping[str, type]) -> None:
+        self._source = source
+        self._classes = sections
+        with self.blaming(""):
+            data = table(source.data)
+            known = [*sections, "limiters", "routes"]
+            for name in data.keys() - known:
+                raise unknown_name("section", name, known)
+        self._sections: dict[type, object] = {
+            cls: read_section(source, name, cls, data.get(name, {}))
+            for name, cls in sections.items()
+        }
+        self.limiters = self._read_limiters(data.get("limiters", {}))
+        self.routes = self._read_each("routes", RouteSettings, data.get("routes", []))
+        self._refuse_misspelt_variables()
+
+    def __getitem__(self, cls: type[T]) -> T:
+        return cast(T, self._sections[cls])
+
+    def variable(self, name: str) -> str | None:
+        """Return an environment variable, unless the limiter was built without the environment."""
+        return self._source.variable(name)
+
+    def from_environment(self, cls: type[T]) -> T:
+        """Read a settings class that has variables but no section."""
+        return read_section(self._source, cls.__name__, cls, {})
+
+    @contextmanager
+    def blaming(self, path: str) -> Iterator[None]:
+        """Add to any error the file and key, or the variable, that the setting came from."""
+        try:
+            yield
+        except ValueError as error:
+            section, _, field = path.partition(".")
+            variable = variables_of(self._classes.get(section)).get(field)
+            if variable and self.variable(variable):
+                raise ConfigError(f"{variable}: {error}") from None
+            raise ConfigError(f"{self._source.name}: {path}{path and ': '}{error}") from None
+
+    def _read_limiters(self, raw: Any) -> dict[str, list[Rule]]:
+        if not isinstance(raw, Mapping):
+            raise ConfigError(f"{self._source.name}: limiters: write each as [limiters.NAME]")
+        return {name: self._read_each(f"limiters.{name}", _RULE, raw[name]) for name in raw}
+
+    def _read_each(self, path: str, cls: type[T], raw: Any) -> list[T]:
+        """Read a table, or an array of them."""
+        if not isinstance(raw, list | tuple):
+            return [read_section(self._source, path, cls, raw)]
+        return [read_section(self._source, f"{path}[{i}]", cls, item) for i, item in enumerate(raw)]
+
+    def _refuse_misspelt_variables(self) -> None:
+        """Apps have `RATE_LIMIT_*` variables of their own, so only a near miss is a mistake."""
+        ours = {name for cls in self._classes.values() for name in variables_of(cls).values()}
+        endings = [name.removeprefix(_PREFIX) for name in ours]
+        for name in set(self._source.environ or ()) - ours - self._source.referenced:
+            if name.startswith(_PREFIX):
+                for near in difflib.get_close_matches(name[len(_PREFIX) :], endings, 1, 0.88):
+                    raise ConfigError(f"unknown variable {name!r}. Did you mean {_PREFIX}{near}?")

@@ -1,0 +1,121 @@
+"""The sections of the configuration that the core owns."""
+
+import re
+from ipaddress import ip_network
+from typing import Annotated, Any, Final
+
+import attrs
+
+from .._pattern import Pattern
+from .._rate import MAX_AMOUNT, MAX_WINDOW, MIN_WINDOW, SECOND
+from .._rule import Rule, entries_of
+from .structure import between, setting
+
+UNIX: Final = "unix"
+
+Amount = Annotated[int, between(0, MAX_AMOUNT)]
+Seconds = Annotated[float, between(MIN_WINDOW / SECOND, MAX_WINDOW // SECOND)]
+
+
+def _proxies(entries: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_proxy(text) for entry in entries for text in entry.lower().split())
+
+
+def _proxy(text: str) -> str:
+    if text == UNIX:
+        return text
+    try:
+        network = ip_network(text, strict=False)
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address, a network or 'unix'") from None
+    # Callers' addresses are compared as IPv4 where they stand for one.
+    mapped = getattr(network.network_address, "ipv4_mapped", None)
+    return f"{mapped}/{network.prefixlen - 96}" if mapped else str(network)
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name.strip()):
+        raise ValueError(f"{name!r} is not the name of a header")
+    return name.strip().lower()
+
+
+@attrs.frozen
+class Defaults:
+    """What a rule that omits it gets."""
+
+    max_attempts: Amount = setting(60, variable="RATE_LIMIT_MAX_ATTEMPTS")
+    window_seconds: Seconds = setting(60.0, variable="RATE_LIMIT_WINDOW_SECONDS")
+    algorithm: str = setting("token_bucket", variable="RATE_LIMIT_ALGORITHM")
+    by: str = setting("ip", variable="RATE_LIMIT_BY")
+    cost: Amount = setting(1, variable="RATE_LIMIT_COST")
+
+
+@attrs.frozen
+class StorageSettings:
+    url: Annotated[str, str.strip] = setting("", variable="RATE_LIMIT_STORAGE", secret=True)
+    prefix: str = setting("pl:", variable="RATE_LIMIT_KEY_PREFIX")
+    timeout: Annotated[float, between(0.001, 3600)] = 0.5
+    max_keys: Annotated[int, between(1, 10**9)] = 100_000
+
+
+@attrs.frozen
+class IpSettings:
+    trusted_proxies: Annotated[tuple[str, ...], _proxies] = setting(
+        (), variable="RATE_LIMIT_TRUSTED_PROXIES"
+    )
+    header: Annotated[str, _header_name] = "x-forwarded-for"
+    ipv6_prefix: Annotated[int, between(1, 128)] = 64
+    hash_ips: bool = setting(False, variable="RATE_LIMIT_HASH_IPS")
+    hash_secret: str = setting("", variable="RATE_LIMIT_HASH_SECRET", secret=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.hash_ips and not self.hash_secret:
+            raise ValueError("hash_ips needs a hash_secret (RATE_LIMIT_HASH_SECRET)")
+
+
+@attrs.frozen
+class ResponseSettings:
+    message: str = setting(
+        "Too many requests. Please try again later.", variable="RATE_LIMIT_RESPONSE_MESSAGE"
+    )
+    include_headers: bool = setting(True, variable="RATE_LIMIT_INCLUDE_HEADERS")
+    headers: tuple[str, ...] = ("x-ratelimit",)
+
+
+@attrs.frozen
+class TelemetrySettings:
+    enabled: bool = setting(True, variable="RATE_LIMIT_TELEMETRY")
+    emitters: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class RuleSettings:
+    """A `[limiters.NAME]` table: the keywords of `Rule`."""
+
+    rate: str | None = None
+    max_attempts: int | None = None
+    window_seconds: float | None = None
+    by: str | None = None
+    algorithm: str | None = None
+    cost: int | None = None
+    burst: int | None = None
+    name: str | None = None
+    methods: tuple[str, ...] | None = None
+    options: dict[str, Any] = attrs.field(factory=dict, metadata={"other_keys": True})
+
+    def rule(self) -> Rule:
+        keywords = attrs.asdict(self, recurse=False)
+        options = keywords.pop("options")
+        return Rule(**keywords, **options)
+
+
+def _readable_rules(rules: tuple[str, ...]) -> tuple[str, ...]:
+    if not entries_of(rules):
+        raise ValueError("needs at least one rate or limiter's name")
+    return rules
+
+
+@attrs.frozen
+class RouteSettings:
+    match: Annotated[str, lambda text: Pattern.parse(text).text]
+    rules: Annotated[tuple[str, ...], _readable_rules]

@@ -1,0 +1,43 @@
+"""Everything that a limiter is built from, as plugins see it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from . import _builtins
+from ._config.config import Config
+from ._config.source import Source
+from ._contracts import Clock, DriverFactory, Emitter, HeaderStyle, RuleOption, Storage
+from ._log import Log
+from ._plugins import Plugins, Registry
+from ._policy import Algorithm
+
+
+class Context:
+    """A limiter's configuration, log and clock, and what its plugins provide.
+
+    `clock` is None unless the app supplied one.
+    """
+
+    def __init__(
+        self, source: Source, plugins: Iterable[object], log: Log, clock: Clock | None
+    ) -> None:
+        gather = Plugins([_builtins, *plugins]).gather
+        self.log = log
+        self.clock = clock
+        self.config = Config(source, gather("paceline_settings", "section"))
+        self.storages: Registry[Callable[[Any, Context], Storage]] = gather(
+            "paceline_storages", "storage"
+        )
+        self.storage_wrappers: Registry[Callable[[Storage, Context], Storage]] = gather(
+            "paceline_storage_wrappers", "storage wrapper"
+        )
+        self.algorithms: Registry[Algorithm] = gather("paceline_algorithms", "algorithm")
+        self.drivers: Registry[DriverFactory] = gather("paceline_drivers", "driver")
+        self.header_styles: Registry[HeaderStyle] = gather("paceline_header_styles", "header style")
+        self.emitters: Registry[Callable[[Context], Emitter]] = gather(
+            "paceline_emitters", "emitter"
+        )
+        self.rule_options: Registry[RuleOption] = gather("paceline_rule_options", "rule keyword")
+        self.key_resolvers: Registry[Callable[..., str | None]] = gather(
+            "paceline_key_resolvers", "key resolver", context=self
+        )

@@ -1,0 +1,33 @@
+"""The errors that Paceline raises, and the advice that they carry."""
+
+import difflib
+from collections.abc import Collection
+
+# Names that belong to our own plugins, so that an error can say what to install.
+_EXTRAS = {
+    "redis": "redis",
+    "rediss": "redis",
+    "redis+unix": "redis",
+    "unix": "redis",
+    "resilience": "breaker",
+    "on_failure": "breaker",
+}
+
+
+class ConfigError(ValueError):
+    """A rule, a setting or a plugin is wrong. The message names the cause."""
+
+
+class StorageError(Exception):
+    """The storage gave no answer. The charge may or may not have been made."""
+
+
+def unknown_name(kind: str, name: str, known: Collection[str]) -> ConfigError:
+    """Build the error for a name that nothing provides."""
+    sentences = [f"unknown {kind} {name!r}."]
+    if name in _EXTRAS:
+        sentences.append(f"It comes with the {_EXTRAS[name]!r} extra (paceline-{_EXTRAS[name]}).")
+    elif nearest := difflib.get_close_matches(name, known, n=1):
+        sentences.append(f"Did you mean {nearest[0]!r}?")
+    sentences.append(f"Known: {', '.join(sorted(known)) or 'none'}.")
+    return ConfigError(" ".join(sentences))

@@ -1,0 +1,150 @@
+"""Which rules a request meets in an app. Every adapter stands on this."""
+
+from collections.abc import Collection
+
+import attrs
+
+from ._errors import ConfigError
+from ._limiter import Limiter
+from ._marks import Marks, take_unreached
+from ._paths import PathIndex
+from ._pattern import Pattern, tidy_path
+from ._planner import Plan, remember
+from ._rule import Entry, Rules, entries_of
+
+
+@attrs.frozen(eq=False)
+class Route:
+    """One handler of an app, as its adapter describes it."""
+
+    name: str | None
+    """Its methods and full template, as in `GET /users/{id}`: the value of `by="route"`."""
+    template: str | None = None
+    marks: Marks = Marks()
+    shared: tuple[Entry, ...] = ()
+    """Rules that it has in common with other routes, such as those of its router."""
+    has_user: bool = False
+
+
+@attrs.frozen(eq=False)
+class _Configured:
+    position: int
+    pattern: Pattern
+    entries: tuple[Entry, ...]
+
+
+class Gate:
+    """A limiter installed in one app, with that app's app-wide rules."""
+
+    def __init__(self, limiter: Limiter, rules: Rules | None = None) -> None:
+        if not isinstance(limiter, Limiter):
+            raise ConfigError(f"expected a Limiter, not {type(limiter).__name__}")
+        self.storage = limiter._storage
+        self.responder = limiter._responder
+        self._limiter = limiter
+        self._app_wide = () if rules is None else entries_of(rules)
+        self._configured: list[_Configured] = []
+        self._index = PathIndex[_Configured]()
+        for position, route in enumerate(limiter.context.config.routes):
+            each = _Configured(position, Pattern.parse(route.match), entries_of(route.rules))
+            with limiter.context.config.blaming(f"routes[{position}].rules"):
+                limiter._planner.plan(each.entries)
+            if each.pattern.path == "*" and each.pattern.methods is None:
+                self._app_wide += each.entries
+            else:
+                self._configured.append(each)
+                self._index.add(each.pattern.path, each)
+        limiter._planner.plan(self._app_wide)
+
+    def plan(self, route: Route | None, method: str, path: str) -> tuple[str | None, Plan]:
+        """Return the name of the request's route, and its rules.
+
+        `route` is None where the adapter cannot see the app's routing; the first `[[routes]]`
+        entry that matches then stands for it. A route with no template is a missing path.
+        """
+        name = route.name if route else None
+        matched = self._matching(route, method, path) if self._configured else ()
+        if route is None and matched:
+            name = matched[0].pattern.text
+        planner = self._limiter._planner
+        plan = planner.request_plans.get((self, route, method, matched))
+        if plan is None:
+            shared = [entry for each in matched for entry in each.entries]
+            marks = route.marks if route else Marks()
+            if not marks.exempt:
+                shared[:0] = self._app_wide
+            plan = planner.plan(
+                [*shared, *(route.shared if route else ())], marks.entries, name, method
+            )
+            remember(planner.request_plans, (self, route, method, matched), plan)
+        return name, plan
+
+    def verify(self, routes: Collection[Route], has_user: bool) -> None:
+        """Raise `ConfigError` for any rule that could not be enforced as it is written."""
+        planner = self._limiter._planner
+        if not has_user and not any(route.has_user for route in routes):
+            _refuse_user_rules(planner.plan(self._app_wide))
+            for each in self._configured:
+                _refuse_user_rules(planner.plan(each.entries))
+        for route in routes:
+            try:
+                own = planner.plan(route.shared, route.marks.entries, route.name)
+                if not (has_user or route.has_user):
+                    _refuse_user_rules(own)
+                if own and not route.marks.exempt:
+                    planner.plan([*self._app_wide, *route.shared], route.marks.entries, route.name)
+            except ConfigError as error:
+                raise ConfigError(f"{route.name}: {error}") from None
+
+    def report(self, routes: Collection[Route]) -> None:
+        """Log the likely mistakes that leave something unlimited. Call it once, at start-up."""
+        log = self._limiter.context.log
+        marked = any(route.marks.entries or route.shared for route in routes)
+        if not (marked or self._app_wide or self._configured):
+            log.warning("the limiter is installed with no rule, so nothing is limited")
+        if handlers := take_unreached():
+            log.warning("@limit has no effect where no installed route leads", handlers=handlers)
+        if routes:
+            templates = [tidy_path(route.template) for route in routes if route.template]
+            unmatched = [
+                each.pattern.text
+                for each in self._configured
+                if not any(_may_overlap(each.pattern.path, template) for template in templates)
+            ]
+            if unmatched:
+                log.warning("[[routes]] entries match no route of the app", match=unmatched)
+
+    def _matching(self, route: Route | None, method: str, path: str) -> tuple[_Configured, ...]:
+        if route is None:
+            spellings = {path, tidy_path(path)}
+        elif route.template is None:
+            spellings = {path}  # it may be redirected to the tidy path, and is charged there
+        else:
+            spellings = {path, tidy_path(path), tidy_path(route.template)}
+        found = {
+            each
+            for spelling in spellings
+            for each in self._index.candidates(spelling)
+            if each.pattern.matches(method, spelling)
+        }
+        return tuple(sorted(found, key=lambda each: each.position))
+
+
+def _refuse_user_rules(plan: Plan) -> None:
+    for rule in plan:
+        if "user" in rule.policy.by.split("+"):
+            raise ConfigError(
+                f"the rule {rule.policy.name or rule.policy.rate} is by user, but nothing says "
+                "who the user is: give user= where the limiter is installed"
+            )
+
+
+def _may_overlap(pattern: str, template: str) -> bool:
+    """Whether some path could match both, judged segment by segment."""
+    ours, theirs = pattern.split("/"), template.split("/")
+    for one, other in zip(ours, theirs, strict=False):
+        if "*" in one or ":path}" in other:
+            return True
+        if one != other and "{" not in one + other:
+            return False
+    return len(ours) == len(theirs)

@@ -1,0 +1,77 @@
+"""The keys under which state is stored: short, and never the same for two callers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from ._errors import ConfigError, unknown_name
+from ._request import Request
+from ._resolvers.simple import id_text
+from ._rule import KeyFunction
+from ._text import canonical, digest
+
+KeyMaker: TypeAlias = Callable[[Request], str]
+
+_LONGEST_TEXT = 100
+
+
+def own_key(text: str) -> str:
+    """The stored form of a key that the app chose."""
+    if not isinstance(text, str):
+        raise TypeError(f"a key must be a str, not {type(text).__name__}")
+    return "=" + text if len(text) <= _LONGEST_TEXT else "#" + digest(text).decode()
+
+
+def parts_of(by: str) -> set[str]:
+    """Split `by` into its resolvers, each in one spelling."""
+    parts = set()
+    for part in by.split("+"):
+        kind, colon, name = part.partition(":")
+        kind, name = canonical(kind), name.strip()
+        if not kind or (colon and not name):
+            raise ConfigError(f"by={by!r} has an empty part")
+        parts.add(kind + colon + (name.lower() if kind == "header" else name))
+    return parts
+
+
+class Keys:
+    """Turns a rule's `by` into a function from a request to its key."""
+
+    def __init__(self, resolvers: Mapping[str, Callable[..., Any]]) -> None:
+        self._resolvers = resolvers
+        self._address = resolvers["ip"]
+
+    def from_parts(self, parts: Sequence[str]) -> KeyMaker:
+        makers = [self._labelled(part, self._resolver(part)) for part in parts]
+        if len(makers) == 1:
+            return makers[0]
+        return lambda request: "+".join([make(request) for make in makers])
+
+    def from_function(self, function: KeyFunction) -> KeyMaker:
+        return self._labelled("function", lambda request: _hidden(id_text(function(request))))
+
+    def _resolver(self, part: str) -> Callable[[Request], str | None]:
+        kind, colon, name = part.partition(":")
+        if kind + colon not in self._resolvers:
+            known = [f"{key}NAME" if key.endswith(":") else key for key in self._resolvers]
+            raise unknown_name("key resolver", part, known)
+        return partial(self._resolvers[kind + colon], name=name) if colon else self._resolvers[kind]
+
+    def _labelled(self, label: str, resolve: Callable[[Request], str | None]) -> KeyMaker:
+        address = self._address
+
+        # The label keeps a user apart from an address, and the length keeps parts apart.
+        def key_of(request: Request) -> str:
+            kind, value = label, resolve(request)
+            if not value:
+                kind, value = "ip", address(request) or ""
+            if len(value) > _LONGEST_TEXT:
+                return f"{kind}#{digest(value).decode()}"
+            return f"{kind}/{len(value)}/{value}"
+
+        return key_of
+
+
+def _hidden(value: str | None) -> str | None:
+    """A function may well return a token, which no storage should see."""
+    return value and digest(value).decode()

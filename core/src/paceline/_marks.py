@@ -1,0 +1,131 @@
+"""`@limit` and `@exempt`. They wrap nothing: they leave marks for an adapter to find."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, overload
+from weakref import WeakSet
+
+import attrs
+
+from ._errors import ConfigError
+from ._rule import Entry, Reference, Rule, Rules, entries_of
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+_ATTRIBUTE = "_paceline_marks"
+_CHANGEABLE_PER_USE = {"cost", "methods", "when"}
+
+
+@attrs.frozen(eq=False)
+class _Mark:
+    target: str
+    entries: tuple[Entry, ...]
+    exempts: bool
+
+
+class Marks(NamedTuple):
+    """The rules written on a handler, and whether app-wide ones are lifted from it."""
+
+    entries: tuple[Entry, ...] = ()
+    exempt: bool = False
+
+
+_unreached = WeakSet[_Mark]()
+
+
+@overload
+def limit(rate: Rules | None = None, **keywords: Any) -> Callable[[T], T]: ...
+@overload
+def limit(rate: T) -> T: ...
+def limit(rate: Any = None, **keywords: Any) -> Any:
+    """Limit a handler or a class of handlers. It takes the arguments of `Rule`, or any rules.
+
+    A limiter's name can be given its own `cost`, `methods` and `when`.
+    """
+    if callable(rate):
+        return limit(**keywords)(rate)
+    return partial(_mark, entries=entries_from(rate, keywords), exempts=False)
+
+
+def exempt(target: T) -> T:
+    """Lift app-wide and class rules from a handler. Its own rules still apply."""
+    return _mark(target, entries=(), exempts=True)
+
+
+def entries_from(rules: Rules | None, keywords: dict[str, Any]) -> tuple[Entry, ...]:
+    """Read the arguments of `@limit`."""
+    if rules is None:
+        return (Rule(**keywords),)
+    if isinstance(rules, list | tuple) and rules:
+        return tuple(entry for item in rules for entry in entries_from(item, keywords))
+    match entries_of(rules):
+        case [Rule(rate=rate)] if isinstance(rules, str):
+            return (Rule(rate, **keywords),)
+        case [Reference(name=name)] if keywords.keys() <= _CHANGEABLE_PER_USE:
+            return (Reference(name, Rule(**keywords)),)
+        case [Rule() as rule] if not keywords:
+            return (rule,)
+        case []:
+            raise ConfigError("no rules were given")
+    raise ConfigError(f"{', '.join(keywords)} cannot be given here; state it on {rules!r} itself")
+
+
+def marks_on(handler: object, owner: type | None = None) -> Marks:
+    """Gather the marks of a handler, then of its class and bases, as far as an `@exempt`."""
+    wrapped = list(_unwrapped(handler))
+    layers = [[mark for each in wrapped if not inspect.isclass(each) for mark in _own(each)]]
+    for cls in dict.fromkeys([owner, *map(_class_of, wrapped)]):
+        layers += [list(_own(base)) for base in (cls.__mro__ if cls else ())]
+    for layer in layers:
+        _unreached.difference_update(layer)
+
+    marks: dict[_Mark, None] = {}
+    for layer in layers:
+        marks |= dict.fromkeys(layer)
+        if any(mark.exempts for mark in layer):
+            break
+    entries = tuple(entry for mark in marks for entry in mark.entries)
+    return Marks(entries, any(mark.exempts for mark in marks))
+
+
+def take_unreached() -> list[str]:
+    """Name the limited handlers that no adapter has found, each only once."""
+    marks = list(_unreached)
+    _unreached.difference_update(marks)
+    return sorted({mark.target for mark in marks})
+
+
+def _mark(target: T, entries: tuple[Entry, ...], exempts: bool) -> T:
+    holder: Any = getattr(target, "__func__", target)
+    named = holder if hasattr(holder, "__qualname__") else type(holder)
+    mark = _Mark(f"{named.__module__}.{named.__qualname__}", entries, exempts)
+    # A new tuple, because `functools.wraps` shares the old one with a wrapper.
+    setattr(holder, _ATTRIBUTE, (mark, *_own(holder)))
+    if entries:
+        _unreached.add(mark)
+    return target
+
+
+def _own(holder: object) -> tuple[_Mark, ...]:
+    marks: tuple[_Mark, ...] = getattr(holder, "__dict__", {}).get(_ATTRIBUTE, ())
+    return marks
+
+
+def _unwrapped(handler: object) -> Iterator[object]:
+    while handler is not None:
+        yield handler
+        if isinstance(handler, partial):
+            handler = handler.func
+        elif inspect.isroutine(handler) or inspect.isclass(handler):
+            handler = getattr(handler, "__wrapped__", None)
+        else:
+            yield inspect.getattr_static(handler, "__call__", None)
+            handler = getattr(handler, "__dict__", {}).get("__wrapped__")
+
+
+def _class_of(handler: object) -> type | None:
+    subject = handler.__self__ if inspect.ismethod(handler) else handler
+    if inspect.isroutine(subject):
+        return None
+    return subject if inspect.isclass(subject) else type(subject)

@@ -1,0 +1,125 @@
+"""The entries of a memory storage, kept within bounds a few at a time.
+
+A decision only writes its entry. Each entry is also filed by when it lapses and by how much of
+it is spent; those places may go stale, and are put right when the entry comes up for removal.
+"""
+
+from math import sqrt
+from typing import Any
+
+from .._log import Log
+from .._policy import Policy, Standing
+from .._rate import SECOND
+from .shelves import Shelves
+
+_MOST_WORK = 256  # entries handled on behalf of one request
+_LONGEST_UNSEEN = 3600 * SECOND  # bounds the number of shelves
+_REPORT_EVERY = 60 * SECOND
+_RANKS = 64
+
+
+class Entry:
+    """One key's state under one policy, with the outcome of its last decision."""
+
+    __slots__ = ("decided_at", "due", "key", "policy", "rank", "standing", "state")
+
+    decided_at: int
+    standing: Standing
+    due: int
+    rank: int
+
+    def __init__(self, key: str, policy: Policy) -> None:
+        self.key = key
+        self.policy = policy
+        self.state: Any = None
+
+
+class Table:
+    """Entries by policy id and key. The storage holds its lock around every call."""
+
+    def __init__(self, max_keys: int, log: Log) -> None:
+        self.entries: dict[str, dict[str, Entry]] = {}
+        self.size = 0
+        self.sweep_at = 0
+        self._max_keys = max_keys
+        self._log = log
+        self._by_due = Shelves[Entry]()
+        self._by_rank = Shelves[Entry]()
+        self._evicted = 0
+        self._report_at = 0
+
+    def add(self, entry: Entry) -> None:
+        self.entries.setdefault(entry.policy.id, {})[entry.key] = entry
+        self.size += 1
+        entry.due, entry.rank = _due(entry, entry.decided_at), _rank(entry)
+        self._by_due.add(entry, entry.due)
+        self._by_rank.add(entry, entry.rank)
+        if self.size > self._max_keys:
+            self.sweep_at = 0
+
+    def remove(self, entry: Entry) -> None:
+        siblings = self.entries[entry.policy.id]
+        del siblings[entry.key]
+        if not siblings:
+            del self.entries[entry.policy.id]
+        self.size -= 1
+        self._by_due.remove(entry, entry.due)
+        self._by_rank.remove(entry, entry.rank)
+
+    def sweep(self, now: int) -> None:
+        """Drop idle entries, then live ones if there are still too many."""
+        finished = self._drop_idle(now) and self._evict()
+        self.sweep_at = (now // SECOND + 1) * SECOND if finished else 0
+        if self._evicted and now >= self._report_at:
+            evicted, self._evicted, self._report_at = self._evicted, 0, now + _REPORT_EVERY
+            self._log.warning(
+                "memory storage is full and forgot its least spent keys; raise storage.max_keys",
+                max_keys=self._max_keys,
+                evicted=evicted,
+            )
+
+    def _drop_idle(self, now: int) -> bool:
+        for _ in range(_MOST_WORK):
+            entry = self._by_due.first()
+            if entry is None or entry.due * SECOND > now:
+                return True
+            if _idle_at(entry) <= now:
+                self.remove(entry)
+            else:
+                self._by_due.remove(entry, entry.due)
+                entry.due = _due(entry, now)
+                self._by_due.add(entry, entry.due)
+        return False
+
+    def _evict(self) -> bool:
+        for _ in range(_MOST_WORK):
+            entry = self._by_rank.first() if self.size > self._max_keys else None
+            if entry is None:
+                return True
+            rank = _rank(entry)
+            if rank <= entry.rank:
+                self.remove(entry)
+                self._evicted += 1
+            else:
+                self._by_rank.remove(entry, entry.rank)
+                entry.rank = rank
+                self._by_rank.add(entry, rank)
+        return False
+
+
+def _idle_at(entry: Entry) -> int:
+    # A second's grace spares a busy key that refills fast from being made anew each time.
+    return entry.decided_at + max(entry.standing[2], SECOND)
+
+
+def _due(entry: Entry, now: int) -> int:
+    """The second in which to look at an entry again."""
+    return -(min(_idle_at(entry), now + _LONGEST_UNSEEN) // -SECOND)
+
+
+def _rank(entry: Entry) -> int:
+    """How much it matters to keep an entry. The root tells small shares apart."""
+    wait, remaining, _ = entry.standing
+    if wait:
+        return _RANKS + 1
+    return int(_RANKS * sqrt(1 - remaining / (entry.policy.meter.capacity or 1)))

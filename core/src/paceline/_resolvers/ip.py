@@ -1,0 +1,75 @@
+"""The caller's address, believed only as far as trusted proxies vouch for it."""
+
+import hmac
+from functools import lru_cache
+from ipaddress import IPv6Address, ip_network
+from typing import NamedTuple
+
+from .._config.settings import UNIX, IpSettings
+from .._log import Log
+from .._request import Request
+from .forwarding import forwarded_hops, listed_hops, parse_address
+
+_CACHED_ADDRESSES = 16_384
+_LONGEST_ADDRESS = 80
+_UNKNOWN = "unknown"
+
+
+class _Hop(NamedTuple):
+    key: str
+    trusted: bool
+    private: bool
+
+
+class IpResolver:
+    """Resolves `ip`. Callers whose address is unknown share one allowance."""
+
+    def __init__(self, settings: IpSettings, log: Log) -> None:
+        self._settings = settings
+        self._log = log
+        self._proxies = [ip_network(text) for text in settings.trusted_proxies if text != UNIX]
+        self._no_peer = _Hop(_UNKNOWN, UNIX in settings.trusted_proxies, private=False)
+        self._hops_in = forwarded_hops if settings.header == "forwarded" else listed_hops
+        self._hop = lru_cache(_CACHED_ADDRESSES)(self._classify)
+        self._hinted = False
+
+    def __call__(self, request: Request, /) -> str:
+        peer = request.peer
+        key, trusted, private = self._hop(peer[:_LONGEST_ADDRESS]) if peer else self._no_peer
+        if trusted:
+            key = self._forwarded(request) or key
+        elif private and not self._hinted and request.headers.lines(self._settings.header):
+            self._hinted = True
+            self._log.warning_once(
+                "ignoring a forwarding header from a private address; if that is your proxy, "
+                "add it to ip.trusted_proxies, or all of its callers share one allowance",
+                header=self._settings.header,
+            )
+        if key is _UNKNOWN:
+            self._log.warning_once(
+                "requests without an address share one allowance; behind a Unix socket, "
+                "add 'unix' to ip.trusted_proxies"
+            )
+        return key
+
+    def _forwarded(self, request: Request) -> str | None:
+        """Walk back to the first hop that is not a trusted proxy. Junk ends the walk."""
+        key = None
+        for text in self._hops_in(",".join(request.headers.lines(self._settings.header))):
+            key, trusted, _ = self._hop(text[:_LONGEST_ADDRESS])
+            if not trusted:
+                break
+        return None if key is _UNKNOWN else key
+
+    def _classify(self, text: str) -> _Hop:
+        address = parse_address(text)
+        if address is None:
+            return _Hop(_UNKNOWN, trusted=False, private=False)
+        key = str(address)
+        if isinstance(address, IPv6Address):
+            key = str(ip_network((address, self._settings.ipv6_prefix), strict=False))
+        if self._settings.hash_ips:
+            secret = self._settings.hash_secret.encode("utf-8", "surrogateescape")
+            key = hmac.digest(secret, key.encode(), "sha256")[:16].hex()
+        trusted = any(address in network for network in self._proxies)
+        return _Hop(key, trusted, address.is_private)

@@ -1,0 +1,66 @@
+"""A decision as HTTP: its headers, and the response to a refusal."""
+
+import json
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import NamedTuple
+
+from ._contracts import HeaderStyle
+from ._decision import Decision
+from ._policy import NEVER
+from ._rate import SECOND, seconds_text
+
+
+class Refusal(NamedTuple):
+    """A response, short of the headers that `Responder.headers` adds to any response."""
+
+    status: int
+    content_type: str
+    body: bytes
+
+
+def x_ratelimit(decision: Decision) -> list[tuple[str, str]]:
+    """The `X-RateLimit-*` headers, for the binding rule."""
+    policy, (_, remaining, reset) = decision.binding()
+    amount, window = policy.rate
+    return [
+        ("X-RateLimit-Limit", str(policy.meter.capacity)),
+        ("X-RateLimit-Remaining", str(remaining)),
+        ("X-RateLimit-Reset", str(_whole_seconds(decision.now + reset))),
+        ("X-RateLimit-Policy", f"{amount};w={seconds_text(window)}"),
+    ]
+
+
+class Responder:
+    """Writes decisions in the configured styles."""
+
+    def __init__(self, message: str, styles: Sequence[HeaderStyle]) -> None:
+        self._styles = styles
+        self._refusals = {status: _problem(status, message) for status in (429, 503)}
+
+    def headers(self, decision: Decision) -> list[tuple[str, str]]:
+        """The headers for any response to a request that some rule covered."""
+        headers = []
+        for style in self._styles:
+            headers += style(decision)
+        if not decision.allowed:
+            _, (wait, _, _) = decision.binding()
+            if wait != NEVER:
+                headers.append(("Retry-After", str(_whole_seconds(wait))))
+            headers.append(("Cache-Control", "no-store"))
+        return headers
+
+    def refusal(self, decision: Decision) -> Refusal:
+        return self._refusals[decision.refusal_status]
+
+
+def _problem(status: int, message: str) -> Refusal:
+    """An RFC 9457 problem document."""
+    title = HTTPStatus(status).phrase
+    document = {"type": "about:blank", "title": title, "status": status, "detail": message}
+    return Refusal(status, "application/problem+json", json.dumps(document).encode())
+
+
+def _whole_seconds(microseconds: int) -> int:
+    """Round up, so that a caller who waits this long is never early."""
+    return -(microseconds // -SECOND)

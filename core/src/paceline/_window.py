@@ -1,0 +1,23 @@
+"""One allowance as a caller is told of it."""
+
+from datetime import UTC, datetime
+
+import attrs
+
+
+def _in_utc(moment: datetime | None) -> datetime | None:
+    if moment is not None and moment.utcoffset() is None:
+        raise ValueError("a window's reset needs a time zone")
+    return moment and moment.astimezone(UTC)
+
+
+@attrs.frozen(kw_only=True)
+class Window:
+    """The state of one allowance. A driver leaves as None what an API does not publish."""
+
+    name: str = "default"
+    limit: int | None = None
+    window_seconds: float | None = None
+    remaining: int | None = None
+    reset: datetime | None = attrs.field(default=None, converter=_in_utc)
+    """When the allowance is whole again."""
