@@ -1,0 +1,1 @@
+"""Keeps an app up while its storage is down. Configured under `[resilience]`."""

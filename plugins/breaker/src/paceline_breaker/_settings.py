@@ -1,0 +1,61 @@
+"""The `[resilience]` section and the `on_failure` keyword of a rule."""
+
+from enum import Enum
+from typing import Annotated
+
+import attrs
+
+from paceline.plugin import between, canonical, setting, unknown_name
+
+
+class Mode(Enum):
+    """What a rule does while the storage gives no answer."""
+
+    OPEN = "open"
+    FALLBACK = "fallback"
+    CLOSED = "closed"
+
+
+def parse_mode(value: object) -> Mode:
+    name = canonical(str(value)).removeprefix("fail_")
+    try:
+        return Mode(name)
+    except ValueError:
+        raise unknown_name("on_failure mode", name, [mode.value for mode in Mode]) from None
+
+
+def _fallback(name: str | None) -> str | None:
+    match canonical(name or "none"):
+        case "none":
+            return None
+        case "memory" | "memory://":
+            return "memory://"
+    raise ValueError("expected 'memory' or 'none'")
+
+
+def _status(status: int) -> int:
+    if status not in (429, 503):
+        raise ValueError(f"expected 429 or 503, not {status}")
+    return status
+
+
+@attrs.frozen
+class Resilience:
+    enabled: bool = setting(True, variable="RATE_LIMIT_RESILIENCE")
+    fail_open: bool = setting(True, variable="RATE_LIMIT_FAIL_OPEN")
+    fallback: Annotated[str | None, _fallback] = setting(
+        "memory://", variable="RATE_LIMIT_FALLBACK"
+    )
+    circuit_threshold: Annotated[int, between(1, 10**9)] = setting(
+        3, variable="RATE_LIMIT_CIRCUIT_THRESHOLD"
+    )
+    circuit_recovery_seconds: Annotated[float, between(0, 86_400)] = setting(
+        30.0, variable="RATE_LIMIT_CIRCUIT_RECOVERY"
+    )
+    closed_status: Annotated[int, _status] = 429
+
+    @property
+    def mode(self) -> Mode:
+        if not self.fail_open:
+            return Mode.CLOSED
+        return Mode.FALLBACK if self.fallback else Mode.OPEN
