@@ -1,0 +1,84 @@
+import asyncio
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from structlog.testing import capture_logs
+
+from tests.support.calls import AsyncCalls, SyncCalls
+from tests.support.servers import HAS_REDIS, FakeRedisServer, RedisServer
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+NO_REDIS = "redis-server is not installed"
+
+
+def pytest_configure():
+    if not HAS_REDIS and os.environ.get("CI", "").lower() == "true":
+        raise pytest.UsageError(f"{NO_REDIS}, and CI must test against the real thing")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not HAS_REDIS:
+        terminalreporter.write_line(
+            f"{NO_REDIS}: the Lua ran on fakeredis only. Skipped: everything on real Redis, "
+            "which covers outages, connections, TLS and the two-worker app.",
+            yellow=True,
+        )
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch):
+    for name in os.environ:
+        if name.startswith(("RATE_LIMIT_", "REDIS_")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def logs():
+    with capture_logs() as entries:
+        yield entries
+
+
+@pytest.fixture
+def unstarted_redis():
+    if not HAS_REDIS:
+        pytest.skip(NO_REDIS)
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def real_redis(unstarted_redis):
+    return unstarted_redis.start()
+
+
+@pytest.fixture(scope="session")
+def _shared_fakeredis():
+    with FakeRedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def fake_redis(_shared_fakeredis):
+    _shared_fakeredis.admin.flushall()
+    return _shared_fakeredis
+
+
+@pytest.fixture(params=["real_redis", "fake_redis"])
+def any_redis(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sync", "async"])
+def calling(request):
+    """Turns a limiter into plain calls of its sync or its async side."""
+    with asyncio.Runner() as runner:
+        yield SyncCalls if request.param == "sync" else lambda limiter: AsyncCalls(limiter, runner)

@@ -1,0 +1,33 @@
+"""A clock that tests move by hand, and that the Lua script can be made to read."""
+
+from paceline_redis._script import source_for
+
+START = 1_800_000_000 * 10**6
+
+
+class Clock:
+    def __init__(self, redis_client=None):
+        self._redis = redis_client
+        self.microseconds = START
+        self.advance(0)
+
+    def __call__(self):
+        return self.microseconds * 1000
+
+    def advance(self, seconds=0, *, microseconds=0):
+        self.microseconds += round(seconds * 10**6) + microseconds
+        if self._redis is not None:
+            whole, part = divmod(self.microseconds, 10**6)
+            self._redis.mset({"clock:seconds": whole, "clock:microseconds": part})
+
+
+def source_on_test_clock(algorithms):
+    """The real script, but for where it reads the time and a margin that stops real expiry."""
+    source = source_for(algorithms)
+    for real, substitute in {
+        "call('TIME')": "call('MGET', 'clock:seconds', 'clock:microseconds')",
+        "EXPIRY_MARGIN = 50": "EXPIRY_MARGIN = 3600000",
+    }.items():
+        assert source.count(real) == 1
+        source = source.replace(real, substitute)
+    return source

@@ -1,0 +1,42 @@
+"""A loopback proxy that delays or loses a server's replies."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+
+class Proxy:
+    def __init__(self, port):
+        self.delay = 0
+        self.lose_replies = False
+        self._upstream = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                server = socket.create_connection(("127.0.0.1", self._upstream))
+                for ends in (client, server, False), (server, client, True):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink, replies):
+        with suppress(OSError), source:
+            while data := source.recv(65536):
+                if replies and self.lose_replies:
+                    break
+                time.sleep(self.delay if replies else 0)
+                sink.sendall(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()

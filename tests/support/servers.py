@@ -1,0 +1,105 @@
+"""Servers that the tests start themselves, each on a free loopback port."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import contextmanager
+
+import redis
+
+HAS_REDIS = shutil.which("redis-server") is not None
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class RedisServer:
+    """A real redis-server. `admin` is a client for looking at it."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.admin = redis.Redis.from_url(self.url)
+        self._folder = tempfile.TemporaryDirectory()
+        self._process = None
+        self.socket_path = f"{self._folder.name}/redis.sock"
+
+    def start(self, *options):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._process = subprocess.Popen(
+            [*command, *options], cwd=self._folder.name, stdout=subprocess.DEVNULL
+        )
+        wait_until(lambda: self._process.poll() is not None or is_listening(self.port))
+        assert self._process.poll() is None, "redis-server did not start"
+        return self
+
+    def stop(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+
+    @contextmanager
+    def frozen(self):
+        """The kernel goes on accepting connections, and nothing answers."""
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitpid(self._process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self._process.send_signal(signal.SIGCONT)
+
+    def calls(self, *commands):
+        """How often these commands have succeeded since the statistics were reset."""
+        stats = self.admin.info("commandstats")
+        found = [stats.get(f"cmdstat_{command}", {}) for command in commands]
+        return sum(each.get("calls", 0) - each.get("failed_calls", 0) for each in found)
+
+    def script_calls(self):
+        return self.calls("eval", "evalsha")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.admin.close()
+        self.stop()
+        self._folder.cleanup()
+
+
+class FakeRedisServer:
+    """fakeredis behind a real socket."""
+
+    def __enter__(self):
+        from fakeredis import TcpFakeServer
+
+        self._server = TcpFakeServer(("127.0.0.1", 0))
+        self._server.daemon_threads = True
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        self.url = f"redis://127.0.0.1:{self._server.server_address[1]}/0"
+        self.admin = redis.Redis.from_url(self.url)
+        return self
+
+    def __exit__(self, *_):
+        self.admin.close()
+        self._server.shutdown()
+        self._server.server_close()
