@@ -1,10 +1,12 @@
 import asyncio
 import os
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 from structlog.testing import capture_logs
 
+from paceline import Limiter
 from tests.support.calls import AsyncCalls, SyncCalls
 from tests.support.servers import HAS_REDIS, FakeRedisServer, RedisServer
 
@@ -45,6 +47,17 @@ def _clean_environment(monkeypatch):
 def logs():
     with capture_logs() as entries:
         yield entries
+
+
+@pytest.fixture
+def limiter_on():
+    """Builds limiters, with sections of configuration as keywords, and closes them afterwards."""
+    with ExitStack() as stack:
+
+        def build(storage, clock=None, /, **config):
+            return stack.enter_context(closing(Limiter(storage, config=config, clock=clock)))
+
+        yield build
 
 
 @pytest.fixture

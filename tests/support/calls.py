@@ -1,5 +1,7 @@
 """One way for a test to call a limiter, whether sync or async."""
 
+import asyncio
+
 
 class SyncCalls:
     def __init__(self, limiter):
@@ -18,3 +20,7 @@ class AsyncCalls:
         self.check, self.clear = blocking(limiter.aio.check), blocking(limiter.aio.clear)
         self.define = limiter.define
         self.refund = blocking(limiter._storage.arefund)
+
+
+async def at_once(limiter, times, rules, key="k"):
+    return await asyncio.gather(*(limiter.aio.attempt(key, rules) for _ in range(times)))

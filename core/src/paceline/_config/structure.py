@@ -91,6 +91,10 @@ def _is_null(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value.strip().lower() == "null")
 
 
+def _is_optional(annotation: Any) -> bool:
+    return annotation is NoneType or any(map(_is_optional, get_args(annotation)))
+
+
 def _boolean(value: Any, _: Any) -> bool:
     try:
         return _BOOLEANS[str(value).strip().lower()]
@@ -143,7 +147,7 @@ def _settings_class(cls: Any) -> Hook:
             if key in fields and key != collector:
                 if not _is_null(item):
                     known[key] = item
-                elif NoneType in get_args(fields[key].type):
+                elif _is_optional(fields[key].type):
                     known[key] = None
             elif collector:
                 known.setdefault(collector, {})[key] = item

@@ -1,0 +1,60 @@
+import functools
+
+import pytest
+
+from paceline import ConfigError, Rule, exempt, limit
+from paceline.plugin import marks_on
+
+
+def rates(handler, owner=None):
+    return [entry.rate for entry in marks_on(handler, owner).entries]
+
+
+def test_a_mark_wraps_nothing():
+    def handler(): ...
+
+    assert limit("1/s")(handler) is exempt(handler) is limit(handler) is handler
+    assert marks_on(handler) == ((Rule(), Rule("1/s")), True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "cause"),
+    [
+        (["1/minuet"], {}, "Did you mean 'minute'"),
+        ([[]], {}, "no rules"),
+        (["api"], {"by": "user"}, "state it on 'api' itself"),
+    ],
+)
+def test_rates_are_checked_at_decoration(arguments, keywords, cause):
+    with pytest.raises(ConfigError, match=cause):
+        limit(*arguments, **keywords)
+
+
+def test_a_wrapper_has_each_mark_once_and_leaves_the_original_alone():
+    @limit("1/s")
+    def inner(): ...
+
+    @limit("2/s")
+    @functools.wraps(inner)
+    def outer(): ...
+
+    assert rates(functools.partial(outer)) == ["2/s", "1/s"]
+    assert rates(inner) == ["1/s"]
+
+
+def test_class_rules_are_inherited_and_lifted_by_exempt():
+    @limit("1/s")
+    class Base:
+        @limit("2/s")
+        def get(self): ...
+
+        @exempt
+        @limit("3/s")
+        def post(self): ...
+
+    @limit("4/s")
+    class Child(Base): ...
+
+    assert rates(Child().get) == rates(Child.get, Child) == ["2/s", "4/s", "1/s"]
+    assert rates(Base().get) == ["2/s", "1/s"]
+    assert rates(Child().post) == ["3/s"]

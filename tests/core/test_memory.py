@@ -1,0 +1,92 @@
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from paceline import Limiter, Rule
+from tests.support.clock import Clock
+
+
+def bounded(max_keys, clock):
+    return Limiter("memory://", config={"storage": {"max_keys": max_keys}}, clock=clock)
+
+
+@pytest.fixture
+def _restless_threads():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)
+
+
+@pytest.mark.usefixtures("_restless_threads")
+@pytest.mark.parametrize("algorithm", ["token_bucket", "sliding_window"])
+def test_threads_admit_exactly_the_limit(algorithm):
+    limiter, rule = Limiter("memory://"), Rule("2000/year", algorithm=algorithm)
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(lambda _: limiter.attempt("k", rule).allowed, range(4000))) == 2000
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_during_a_check_does_not_hang_the_child():
+    limiter, done = Limiter("memory://"), threading.Event()
+
+    def check_until_done():
+        while not done.is_set():
+            limiter.attempt("busy", "1000000/s")
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(check_until_done)
+        children = []
+        for _ in range(20):
+            if (child := os.fork()) == 0:
+                os._exit(limiter.attempt("k", "8/day").remaining)
+            children.append(child)
+        done.set()
+    assert [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children] == [7] * 20
+
+
+def test_a_million_one_off_keys_stay_within_bounds(logs):
+    limiter, threads = bounded(1000, Clock()), threading.active_count()
+    for _ in range(6):
+        limiter.attempt("refused", "5/hour")
+    for _ in range(3):
+        limiter.attempt("regular", "5/hour")
+    for number in range(10**6):
+        limiter.attempt(str(number), "5/hour")
+    assert len(limiter._storage) == 1000
+    assert threading.active_count() <= threads
+    assert not limiter.attempt("refused", "5/hour")
+    assert limiter.attempt("regular", "5/hour").remaining == 1
+    (report,) = logs
+    assert "storage.max_keys" in report["event"]
+
+
+def test_refused_callers_go_after_those_who_only_spent_everything(logs):
+    limiter = bounded(2, Clock())
+    for key in "refused", "refused", "spent", "spent too":
+        limiter.attempt(key, "1/hour")
+    assert not limiter.peek("refused", "1/hour")
+    assert limiter.peek("spent", "1/hour")
+
+
+def test_idle_keys_go_and_live_ones_stay(logs):
+    clock = Clock()
+    limiter = bounded(10_000, clock)
+    limiter.attempt("slow", "1/day")
+    for number in range(2000):
+        limiter.attempt(str(number), "5/minute")
+    clock.advance(7200)
+    assert not any(limiter.attempt("slow", "1/day") for _ in range(10))
+    assert len(limiter._storage) == 1
+    assert logs == []
+
+
+def test_looking_stores_nothing():
+    limiter = Limiter("memory://")
+    limiter.peek("a", "1/day")
+    limiter.attempt("b", "1/day", cost=0)
+    limiter.attempt("c", "1/day", cost=2)
+    assert len(limiter._storage) == 0

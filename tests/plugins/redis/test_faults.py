@@ -1,0 +1,184 @@
+"""A real server that stops, hangs or loses replies."""
+
+import asyncio
+import multiprocessing
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import redis
+
+from paceline import Limiter, Rule, StorageError
+from tests.support.calls import at_once
+from tests.support.clock import Clock
+from tests.support.proxy import Proxy
+from tests.support.servers import wait_until
+
+QUICK = {"timeout": 0.2}
+PATIENT = {"timeout": 20}
+
+
+def spent(server, rule="10/year"):
+    return 10 - Limiter(server.url, config={"storage": PATIENT}).peek("k", rule, cost=0).remaining
+
+
+def outcomes(decisions):
+    return [(decision.allowed, decision.degraded) for decision in decisions]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("algorithm", ["token_bucket", "sliding_window"])
+def test_four_processes_admit_exactly_the_limit(real_redis, limiter_on, algorithm):
+    limiter, rule = limiter_on(real_redis.url, storage=PATIENT), Rule("50/day", algorithm=algorithm)
+    limiter.peek("k", rule)  # leaves a connection for the children to inherit
+    context = multiprocessing.get_context("fork")
+    start, results = context.Barrier(4), context.Queue()
+
+    def work():
+        start.wait()
+        with ThreadPoolExecutor(25) as pool:
+            threaded = pool.map(lambda _: limiter.attempt("k", rule), range(25))
+            results.put(outcomes([*asyncio.run(at_once(limiter, 25, rule)), *threaded]))
+
+    for _ in range(4):
+        context.Process(target=work, daemon=True).start()
+    seen = sorted(outcome for _ in range(4) for outcome in results.get(timeout=60))
+    assert seen == [(False, False)] * 150 + [(True, False)] * 50
+    assert not limiter.attempt("k", rule).degraded
+
+
+def test_starting_without_redis_then_losing_it(unstarted_redis, limiter_on, calling):
+    clock = Clock()
+    limiter = calling(limiter_on(unstarted_redis.url, clock))
+    for key in "ab":
+        decisions = [limiter.attempt(key, "2/day") for _ in range(4)]
+        assert outcomes(decisions) == [(True, True)] * 2 + [(False, True)] * 2
+        unstarted_redis.start()
+        clock.advance(30)
+        assert outcomes([limiter.attempt(key, "2/day")]) == [(True, False)]
+        unstarted_redis.stop()
+
+
+def test_another_password_is_an_outage_and_is_not_logged(
+    unstarted_redis, limiter_on, calling, logs
+):
+    unstarted_redis.start("--requirepass", "changed")
+    limiter = calling(limiter_on(unstarted_redis.url.replace("//", "//:hunter2@")))
+    assert all(limiter.attempt("k", "9/day").degraded for _ in range(5))
+    assert "AuthenticationError" in str(logs)
+    assert "hunter2" not in str(logs)
+
+
+def test_without_the_breaker_an_outage_is_raised(unstarted_redis, limiter_on, calling):
+    with pytest.raises(StorageError, match="ConnectionError"):
+        calling(limiter_on(unstarted_redis.url, resilience={"enabled": False})).attempt("k", "1/s")
+
+
+def test_a_hung_redis_costs_queued_threads_one_timeout(real_redis, limiter_on, logs):
+    limiter = limiter_on(real_redis.url, storage={"timeout": 2})
+    before = real_redis.admin.info()["total_connections_received"]
+    with real_redis.frozen(), ThreadPoolExecutor(100) as pool:
+        assert all(pool.map(lambda _: limiter.attempt("k", "10/year").degraded, range(100)))
+    # A second round of timeouts would have needed a second round of connections.
+    assert real_redis.admin.info()["total_connections_received"] - before <= 32
+
+
+def test_a_hung_redis_ends_every_task_together_and_blocks_no_other(real_redis, limiter_on, logs):
+    limiter = limiter_on(real_redis.url, storage=QUICK)
+
+    async def scenario():
+        tasks = [asyncio.create_task(limiter.aio.attempt("k", "10/year")) for _ in range(1000)]
+        await asyncio.sleep(0.01)
+        assert not any(task.done() for task in tasks)
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for _ in range(20):
+            await asyncio.sleep(0)
+        return [task.result() for task in tasks]
+
+    with real_redis.frozen():
+        assert (
+            sorted(outcomes(asyncio.run(scenario()))) == [(False, True)] * 990 + [(True, True)] * 10
+        )
+
+
+def test_a_burst_is_no_outage(real_redis, limiter_on, logs):
+    limiter = limiter_on(real_redis.url)
+    with ThreadPoolExecutor(200) as pool:
+        threaded = list(pool.map(lambda _: limiter.attempt("a", "10/day"), range(500)))
+    for decisions in threaded, asyncio.run(at_once(limiter, 500, "10/day")):
+        assert sorted(outcomes(decisions)) == [(False, False)] * 490 + [(True, False)] * 10
+    assert logs == []
+
+
+@pytest.mark.parametrize("turns", range(1, 9))
+def test_a_blocked_event_loop_is_no_outage(real_redis, limiter_on, logs, turns):
+    limiter = limiter_on(real_redis.url, storage=QUICK)
+
+    async def scenario():
+        calls = asyncio.create_task(at_once(limiter, 50, "10/day"))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        time.sleep(0.3)  # noqa: ASYNC251
+        return await calls
+
+    assert sorted(outcomes(asyncio.run(scenario()))) == [(False, False)] * 40 + [(True, False)] * 10
+    assert logs == []
+
+
+@pytest.mark.parametrize("command", ["SCRIPT FLUSH", "CLIENT KILL TYPE normal"])
+def test_a_flushed_script_or_closed_connection_goes_unnoticed(
+    real_redis, limiter_on, calling, command
+):
+    limiter = calling(limiter_on(real_redis.url))
+    limiter.attempt("k", "10/year")
+    real_redis.admin.execute_command(*command.split())
+    real_redis.admin.ping()
+    decision = limiter.attempt("k", "10/year")
+    assert (decision.remaining, decision.degraded) == (8, False)
+
+
+@pytest.mark.parametrize("fault", [{"delay": 0.5}, {"lose_replies": True}])
+@pytest.mark.parametrize("lent", [False, True])
+def test_a_late_or_lost_reply_charges_once_and_answers_no_one_else(
+    real_redis, limiter_on, calling, logs, fault, lent
+):
+    with Proxy(real_redis.port) as proxy:
+        # Both forms ask for retries and a long timeout, and get neither.
+        target = f"{proxy.url}?retry_on_timeout=true&socket_timeout=9"
+        if lent:
+            target = redis.Redis(host="127.0.0.1", port=proxy.port)
+        limiter = calling(limiter_on(target, storage=QUICK))
+        limiter.attempt("k", "10/year")
+        vars(proxy).update(fault)
+        assert limiter.attempt("k", "10/year").degraded
+        proxy.delay, proxy.lose_replies = 0, False
+        other = limiter.attempt("other", "77/year")
+    assert (other.remaining, other.degraded) == (76, False)
+    assert spent(real_redis) == 2
+
+
+def test_a_cancelled_task_leaves_its_answer_to_no_one(real_redis, limiter_on, logs):
+    async def scenario(limiter):
+        await limiter.aio.attempt("k", "10/year")
+        proxy.delay = 0.2
+        leaving = asyncio.create_task(limiter.aio.attempt("k", "10/year"))
+        staying = asyncio.create_task(limiter.aio.attempt("other", "77/year"))
+        await asyncio.to_thread(wait_until, lambda: real_redis.script_calls() == 2)
+        leaving.cancel()
+        return await staying, await limiter.aio.attempt("other", "77/year")
+
+    with Proxy(real_redis.port) as proxy:
+        decisions = asyncio.run(scenario(limiter_on(proxy.url, storage=PATIENT)))
+    assert [decision.remaining for decision in decisions] == [76, 75]
+    assert spent(real_redis) == 2
+    assert logs == []
+
+
+def test_each_event_loop_is_counted_and_leaves_no_connection(real_redis, limiter_on):
+    limiter = limiter_on(real_redis.url, storage=PATIENT)
+    with ThreadPoolExecutor(3) as pool:
+        runs = pool.map(lambda _: asyncio.run(limiter.aio.attempt("k", "10/year")), range(10))
+        assert sorted((run.remaining, run.degraded) for run in runs) == [
+            (n, False) for n in range(10)
+        ]
+    wait_until(lambda: real_redis.admin.info()["connected_clients"] == 1)
