@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from paceline import ConfigError, Rule, exempt, limit
-from paceline.plugin import marks_on
+from paceline.adapter import marks_on
 
 
 def rates(handler, owner=None):

@@ -1,4 +1,4 @@
-"""An exact, fast rate limiter. Authors of plugins also need `paceline.plugin`."""
+"""An exact, fast rate limiter. Plugins also use the modules `plugin`, `driver` and `adapter`."""
 
 from ._decision import Decision
 from ._errors import ConfigError, StorageError

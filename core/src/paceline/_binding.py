@@ -27,6 +27,14 @@ class BoundRule:
     when: Condition | None
     methods: frozenset[str] | None
 
+    @property
+    def label(self) -> str:
+        return self.policy.name or str(self.policy.rate)
+
+    @property
+    def by_user(self) -> bool:
+        return "user" in self.policy.by.split("+")
+
 
 class Binder:
     def __init__(self, context: Context) -> None:

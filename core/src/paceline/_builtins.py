@@ -12,7 +12,8 @@ from ._config.settings import (
     StorageSettings,
     TelemetrySettings,
 )
-from ._contracts import HeaderStyle, KeyResolver, NamedKeyResolver, Storage
+from ._contracts import KeyResolver, NamedKeyResolver, Storage
+from ._drivers import HeaderStyle
 from ._emitting import with_emitters
 from ._errors import ConfigError
 from ._hookspecs import hookimpl

@@ -6,7 +6,8 @@ from typing import Any
 from . import _builtins
 from ._config.config import Config
 from ._config.source import Source
-from ._contracts import Clock, DriverFactory, Emitter, HeaderStyle, RuleOption, Storage
+from ._contracts import Clock, Emitter, RuleOption, Storage
+from ._drivers import DriverFactory, HeaderStyle
 from ._log import Log
 from ._plugins import Plugins, Registry
 from ._policy import Algorithm

@@ -1,13 +1,11 @@
-"""What a plugin's storage, resolver, driver, header style or emitter must be."""
+"""What a plugin's storage, resolver or emitter must be."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from ._decision import Decision
 from ._policy import Charge
 from ._request import Request
-from ._rule import Rule
-from ._window import Window
 
 
 @runtime_checkable
@@ -57,25 +55,6 @@ class NamedKeyResolver(Protocol):
 
     def __call__(self, request: Request, /, name: str) -> str | None: ...
 
-
-class Driver(Protocol):
-    """One convention by which an API publishes its limits."""
-
-    def declared(self, scopes: Sequence[Mapping[str, Any]]) -> list[Rule]:
-        """Return an OpenAPI operation's thresholds, given it, its path item and the root."""
-
-    def read(self, headers: Mapping[str, str]) -> list[Window]:
-        """Return the windows that a live response reports."""
-
-    def write(self, windows: Sequence[Window]) -> list[tuple[str, str]]:
-        """Return the headers that report these windows."""
-
-
-DriverFactory: TypeAlias = Callable[[Mapping[str, Any]], Driver]
-"""Builds a driver from a mapping, which says what the API calls each field."""
-
-HeaderStyle: TypeAlias = Callable[[Decision], list[tuple[str, str]]]
-"""Writes a decision, to which at least one rule applied, as response headers."""
 
 Emitter: TypeAlias = Callable[[Decision], None]
 """Is told of each decision that could spend."""

@@ -132,9 +132,9 @@ class Gate:
 
 def _refuse_user_rules(plan: Plan) -> None:
     for rule in plan:
-        if "user" in rule.policy.by.split("+"):
+        if rule.by_user:
             raise ConfigError(
-                f"the rule {rule.policy.name or rule.policy.rate} is by user, but nothing says "
+                f"the rule {rule.label} is by user, but nothing says "
                 "who the user is: give user= where the limiter is installed"
             )
 

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pluggy
 
 from ._contracts import (
-    DriverFactory,
     Emitter,
-    HeaderStyle,
     KeyResolver,
     NamedKeyResolver,
     RuleOption,
     Storage,
 )
+from ._drivers import DriverFactory, HeaderStyle
 from ._policy import Algorithm
 
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from ._binding import Binder
-from ._config.settings import ResponseSettings
 from ._config.source import Source
 from ._context import Context
 from ._contracts import Clock
@@ -49,7 +48,7 @@ class Limiter:
         source = config if isinstance(config, Source) else Source(config or {})
         self.context = Context(source, plugins, Log(logger), clock)
         self._planner = _configured_planner(self.context)
-        self._responder = _configured_responder(self.context)
+        self._responder = Responder(self.context)
         self._storage = open_storage(storage, self.context)
         self.aio = AsyncLimiter(self)
 
@@ -127,10 +126,3 @@ def _configured_planner(context: Context) -> Planner:
         with context.config.blaming(f"limiters.{name}"):
             limiters[name] = planner.checked_limiter(name, rules)
     return planner.defining(limiters)
-
-
-def _configured_responder(context: Context) -> Responder:
-    settings = context.config[ResponseSettings]
-    with context.config.blaming("response.headers"):
-        styles = [context.header_styles.named(name) for name in settings.headers]
-    return Responder(settings.message, styles if settings.include_headers else [])

@@ -1,14 +1,19 @@
 """A decision as HTTP: its headers, and the response to a refusal."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ._contracts import HeaderStyle
+from ._config.settings import ResponseSettings
 from ._decision import Decision
+from ._drivers import HeaderStyle
 from ._policy import NEVER
 from ._rate import SECOND, seconds_text
+from ._request import Request
+
+if TYPE_CHECKING:
+    from ._context import Context
 
 
 class Refusal(NamedTuple):
@@ -34,13 +39,20 @@ def x_ratelimit(decision: Decision) -> list[tuple[str, str]]:
 class Responder:
     """Writes decisions in the configured styles."""
 
-    def __init__(self, message: str, styles: Sequence[HeaderStyle]) -> None:
-        self._styles = styles
-        self._refusals = {status: _problem(status, message) for status in (429, 503)}
+    def __init__(self, context: "Context") -> None:
+        settings = context.config[ResponseSettings]
+        with context.config.blaming("response.headers"):
+            styles = [context.header_styles.named(name) for name in settings.headers]
+        self._styles: list[HeaderStyle] = styles if settings.include_headers else []
+        self._refusals = {status: _problem(status, settings.message) for status in (429, 503)}
 
-    def headers(self, decision: Decision) -> list[tuple[str, str]]:
-        """The headers for any response to a request that some rule covered."""
-        headers = []
+    def headers(
+        self, decision: Decision | None, request: Request, sent: Mapping[str, str]
+    ) -> list[tuple[str, str]]:
+        """The headers for any response. `sent` are the app's own, by lower-case name."""
+        headers: list[tuple[str, str]] = []
+        if decision is None:
+            return headers
         for style in self._styles:
             headers += style(decision)
         if not decision.allowed:
@@ -50,7 +62,7 @@ class Responder:
             headers.append(("Cache-Control", "no-store"))
         return headers
 
-    def refusal(self, decision: Decision) -> Refusal:
+    def refusal(self, decision: Decision, request: Request) -> Refusal:
         return self._refusals[decision.refusal_status]
 
 

@@ -101,7 +101,7 @@ def test_a_caller_recovers_from_damaged_state(real_redis, limiter_on, damage):
     limiter, admin = limiter_on(real_redis.url, resilience=UNGUARDED), real_redis.admin
     rules = ["1/300ms", Rule("1/300ms", algorithm="sliding_window")]
     limiter.attempt("k", rules)
-    for key in admin.keys():
+    for key in admin.keys("*"):
         DAMAGE[damage](admin, key)
     assert limiter.attempt("k", rules).retry_after <= 0.3
     wait_until(lambda: limiter.attempt("k", rules))

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar, cast
 
 from .._errors import ConfigError, unknown_name
 from .._rule import Rule
-from .settings import RouteSettings, RuleSettings
+from .routes import RouteSettings
+from .settings import RuleSettings
 from .source import Source
 from .structure import read_section, table, variables_of
 

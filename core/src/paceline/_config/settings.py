@@ -6,9 +6,8 @@ from typing import Annotated, Any, Final
 
 import attrs
 
-from .._pattern import Pattern
 from .._rate import MAX_AMOUNT, MAX_WINDOW, MIN_WINDOW, SECOND
-from .._rule import Rule, entries_of
+from .._rule import Rule
 from .structure import between, setting
 
 UNIX: Final = "unix"
@@ -107,15 +106,3 @@ class RuleSettings:
         keywords = attrs.asdict(self, recurse=False)
         options = keywords.pop("options")
         return Rule(**keywords, **options)
-
-
-def _readable_rules(rules: tuple[str, ...]) -> tuple[str, ...]:
-    if not entries_of(rules):
-        raise ValueError("needs at least one rate or limiter's name")
-    return rules
-
-
-@attrs.frozen
-class RouteSettings:
-    match: Annotated[str, lambda text: Pattern.parse(text).text]
-    rules: Annotated[tuple[str, ...], _readable_rules]

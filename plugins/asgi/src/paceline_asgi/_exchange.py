@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 from paceline import Decision
-from paceline.plugin import Gate, Route, Visit
+from paceline.adapter import Gate, Headers, Route, Visit
 
 from ._cors import answers_as_preflight, is_cross_origin, is_preflight
 from ._request import ScopeRequest, UserSource
@@ -125,7 +125,7 @@ class Exchange:
                 scope, receive, send
             )
             return
-        status, content_type, body = self._gate.responder.refusal(decision)
+        status, content_type, body = self._gate.responder.refusal(decision, self.request)
         headers = [(b"content-type", content_type.encode()), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
@@ -140,12 +140,12 @@ class Exchange:
     def _with_headers(self, start: Message) -> Message:
         """Add our headers, but none that the app has set itself."""
         decision = self.visit.decision
-        if decision is None or self._nested:
+        if self._nested:
             return start
         headers = list(start.get("headers") or ())
         taken = {name.lower() for name, _ in headers}
         added = []
-        for name, value in self._gate.responder.headers(decision):
+        for name, value in self._gate.responder.headers(decision, self.request, Headers(headers)):
             if (encoded := name.lower().encode()) not in taken:
                 headers.append((encoded, value.encode()))
                 added.append(encoded)

@@ -1,7 +1,7 @@
 """Middleware for an app whose routes cannot be seen."""
 
 from paceline import Limiter
-from paceline.plugin import Gate, Rules
+from paceline.adapter import Gate, Rules
 
 from ._exchange import Exchange, OnRefusal
 from ._request import ScopeRequest, UserSource

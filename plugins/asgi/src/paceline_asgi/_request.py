@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from paceline import Request
-from paceline.plugin import Headers, NotYetKnown
+from paceline.adapter import Headers, NotYetKnown
 
 from ._types import Scope
 

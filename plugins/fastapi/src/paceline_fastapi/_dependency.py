@@ -10,7 +10,7 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from paceline import ConfigError, Decision
-from paceline.plugin import Route, Rules, entries_from
+from paceline.adapter import Route, Rules, entries_from
 from paceline_asgi import SCOPE_KEY
 
 from ._exchange import AppExchange

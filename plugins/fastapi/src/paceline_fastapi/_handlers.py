@@ -8,7 +8,7 @@ from starlette.endpoints import HTTPEndpoint
 from starlette.routing import WebSocketRoute
 
 from paceline import ConfigError
-from paceline.plugin import Marks, Route, marks_on
+from paceline.adapter import Marks, Route, marks_on
 
 from ._dependency import RateLimit
 from ._target import Target

@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.requests import HTTPConnection, Request
 
-from paceline.plugin import NotYetKnown
+from paceline.adapter import NotYetKnown
 from paceline_asgi import ScopeRequest
 
 from ._target import Target

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from paceline.plugin import Route
+from paceline.adapter import Route
 
 if TYPE_CHECKING:
     from ._tree import Branch

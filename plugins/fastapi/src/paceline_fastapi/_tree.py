@@ -10,7 +10,7 @@ from starlette.applications import Starlette
 from starlette.routing import BaseRoute, Host, Match, Mount, Router
 from starlette.types import Scope
 
-from paceline.plugin import PathIndex, Route, marks_on
+from paceline.adapter import PathIndex, Route, marks_on
 
 from ._handlers import handler_target, rate_limits_of
 from ._included import effective_routes, routers_within

@@ -1,0 +1,20 @@
+"""A `[[routes]]` entry of the configuration."""
+
+from typing import Annotated
+
+import attrs
+
+from .._pattern import Pattern
+from .._rule import entries_of
+
+
+def _readable_rules(rules: tuple[str, ...]) -> tuple[str, ...]:
+    if not entries_of(rules):
+        raise ValueError("needs at least one rate or limiter's name")
+    return rules
+
+
+@attrs.frozen
+class RouteSettings:
+    match: Annotated[str, lambda text: Pattern.parse(text).text]
+    rules: Annotated[tuple[str, ...], _readable_rules]
