@@ -13,7 +13,7 @@ def server(request):
 
 @pytest.fixture(autouse=True)
 def _lua_on_the_test_clock(monkeypatch):
-    monkeypatch.setattr("paceline_redis._storage.source_for", source_on_test_clock)
+    monkeypatch.setattr("paceline_redis._script.source_for", source_on_test_clock)
 
 
 @pytest.fixture

@@ -59,33 +59,40 @@ def test_storage_agrees_with_the_model(limiter, clock, stack, data):
 
 
 @settings(max_examples=100)
-@given(window=WINDOWS, data=st.data())
-def test_lua_agrees_with_python(any_redis, algorithm, window, data):
-    """Also where the model is silent: refunds, changed amounts, and clocks that step back."""
+@given(window=WINDOWS, shadow=st.booleans(), locks=st.booleans(), data=st.data())
+def test_lua_agrees_with_python(any_redis, algorithm, window, shadow, locks, data):
+    """Also where the model is silent: settling, booking, changed amounts, a clock set back."""
     key, clock = next(keys), Clock(any_redis.admin)
     config = {"resilience": {"enabled": False}, "storage": {"timeout": 20}}
     twins = [Limiter(url, config=config, clock=clock) for url in ("memory://", any_redis.url)]
     twins[0]._storage._table.sweep_at = float("inf")  # as Redis forgets nothing here either
     most = data.draw(st.sampled_from([6, 40, 10**12 if algorithm == "token_bucket" else 10**6]))
+    shape = {"window_seconds": window / 10**6, "algorithm": algorithm}
+    extras = {"shadow": shadow, "lockout": window / 10**6 if locks else None}
     amount, made = most, []
     for _ in range(20):
-        action = data.draw(st.sampled_from([*["attempt"] * 5, "peek", "refund", "amount", "back"]))
-        elapsed = data.draw(up_to(window * 2 if action == "back" else window // 3))
-        clock.advance(microseconds=-elapsed if action == "back" else elapsed)
-        if action == "amount":
+        action = data.draw(st.sampled_from([*["try"] * 4, "peek", "book", "settle", "cut", "back"]))
+        back = action == "back" and not locks
+        elapsed = data.draw(up_to(window * 2 if back else window // 3))
+        clock.advance(microseconds=-elapsed if back else elapsed)
+        if action == "cut":
             amount = data.draw(up_to(most - 1))
-        if action == "refund" and made:
+        cost = data.draw(up_to(amount))
+        rules = [
+            Rule(max_attempts=amount, name="n", **shape, **extras),
+            Rule(max_attempts=most, **shape),
+        ]
+        if action == "settle" and made:
             pair = made.pop(data.draw(st.integers(0, len(made) - 1)))
-            decisions = [twin._storage.refund(each) for twin, each in zip(twins, pair, strict=True)]
+            decisions = [twin.settle(d, cost=cost) for twin, d in zip(twins, pair, strict=True)]
         else:
-            rule = Rule(
-                max_attempts=amount, window_seconds=window / 10**6, algorithm=algorithm, name="n"
-            )
-            cost = data.draw(up_to(amount))
-            call = Limiter.peek if action == "peek" else Limiter.attempt
-            decisions = [call(twin, key, rule, cost=cost) for twin in twins]
-            if action != "peek" and decisions[0]:
+            charges, _ = twins[0]._planner.key_charges(key, rules, cost)
+            patience = window if action == "book" else 0
+            decisions = [
+                twin._storage.decide(charges, action != "peek", patience) for twin in twins
+            ]
+            if action != "peek":
                 made.append(decisions)
-        python, lua = ((d.allowed, d.now, tuple(d.standings[0])) for d in decisions)
+        python, lua = ((d.allowed, d.now, d.delay, [*map(tuple, d.standings)]) for d in decisions)
         assert lua == python
     twins[1].close()

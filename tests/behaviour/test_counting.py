@@ -173,9 +173,9 @@ def test_a_refund_takes_back_its_own_charge(limiter, rule, clock, algorithm):
     first = limiter.attempt("k", rule("4/hour"), cost=3)
     clock.advance(10)
     limiter.attempt("k", rule("4/hour"))
-    after = limiter.refund(first)
+    after = limiter.settle(first, cost=0)
     assert after.remaining == 3
-    assert after.reset_after == {"token_bucket": 890, "sliding_window": 3600}[algorithm]
+    assert after.reset_after == {"token_bucket": 900, "sliding_window": 3600}[algorithm]
 
 
 def test_any_text_is_a_key_of_its_own(limiter, rule):

@@ -43,7 +43,7 @@ class Lifetime:
       return 0, arguments[1] - spent - cost, 1e9, string.format('%d %d', now + 1e9, spent + cost)
     end
     """
-    keeps_log = False
+    keeps_log = leased = False
 
     def __init__(self, rate, burst, options):
         self.capacity = rate.amount + options["bonus"]
@@ -72,7 +72,7 @@ def test_a_storage_with_a_section_of_its_own(monkeypatch):
     def open_acme(url, context):
         storage = context.storages["memory"]("memory://", context)
         standing = (0, context.config[Acme].size + len(url), 0)
-        storage.decide = lambda charges, spend: Decision(True, charges, [standing], 0)
+        storage.decide = lambda charges, *_: Decision(True, charges, [standing], 0)
         return storage
 
     monkeypatch.setenv("ACME_SIZE", "100")
@@ -98,7 +98,7 @@ def test_a_failing_emitter_fails_no_request_and_no_other_emitter(logs):
     config = {"telemetry": {"emitters": "bad, good"}}
     limiter = Limiter("memory://", config=config, plugins=[plugin(emitters=emitters)])
     limiter.peek("k", "1/day")
-    assert [limiter.attempt("k", "1/day") for _ in range(2)] == seen
+    assert [limiter.attempt("k", "1/day") for _ in range(2)] == [e.decision for e in seen]
     assert [entry["event"] for entry in logs] == ["the emitter bad failed"]
 
 

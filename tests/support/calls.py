@@ -1,14 +1,15 @@
 """One way for a test to call a limiter, whether sync or async."""
 
 import asyncio
+from contextlib import contextmanager
+
+CALLS = "attempt", "peek", "check", "settle", "wait", "clear"
 
 
 class SyncCalls:
     def __init__(self, limiter):
-        self.attempt, self.peek = limiter.attempt, limiter.peek
-        self.check, self.clear = limiter.check, limiter.clear
-        self.define = limiter.define
-        self.refund = limiter._storage.refund
+        self.define, self.hold = limiter.define, limiter.hold
+        vars(self).update({name: getattr(limiter, name) for name in CALLS})
 
 
 class AsyncCalls:
@@ -16,10 +17,17 @@ class AsyncCalls:
         def blocking(function):
             return lambda *args, **kwargs: runner.run(function(*args, **kwargs))
 
-        self.attempt, self.peek = blocking(limiter.aio.attempt), blocking(limiter.aio.peek)
-        self.check, self.clear = blocking(limiter.aio.check), blocking(limiter.aio.clear)
-        self.define = limiter.define
-        self.refund = blocking(limiter._storage.arefund)
+        @contextmanager
+        def hold(*args, **kwargs):
+            holding = limiter.aio.hold(*args, **kwargs)
+            decision = runner.run(holding.__aenter__())
+            try:
+                yield decision
+            finally:
+                runner.run(holding.__aexit__(None, None, None))
+
+        self.define, self.hold = limiter.define, hold
+        vars(self).update({name: blocking(getattr(limiter.aio, name)) for name in CALLS})
 
 
 async def at_once(limiter, times, rules, key="k"):

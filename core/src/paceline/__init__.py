@@ -1,6 +1,6 @@
 """An exact, fast rate limiter. Plugins also use the modules `plugin`, `driver` and `adapter`."""
 
-from ._decision import Decision
+from ._decision import Decision, RateLimited
 from ._errors import ConfigError, StorageError
 from ._hookspecs import hookimpl
 from ._limiter import Limiter
@@ -13,6 +13,7 @@ __all__ = [
     "ConfigError",
     "Decision",
     "Limiter",
+    "RateLimited",
     "Request",
     "Rule",
     "StorageError",

@@ -1,39 +1,23 @@
 """Binding a rule to a limiter's defaults, algorithms and resolvers."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from ._config.settings import Defaults
+from ._charges import BoundRule
+from ._config.settings import Defaults, LimitingSettings
 from ._context import Context
 from ._errors import ConfigError, unknown_name
-from ._keys import KeyMaker, Keys, parts_of
+from ._keys import Keys, parts_of
 from ._policy import Policy
-from ._rate import Rate, parse_rates, window_from_seconds
-from ._rule import Condition, Cost, Rule
+from ._rate import Rate, parse_duration, parse_rates, window_from_seconds
+from ._request import Request
+from ._rule import Rule
 from ._text import canonical, digest
 
 _RULE_KEYWORDS = attrs.fields_dict(Rule).keys() - {"options"}
-
-
-@attrs.frozen(eq=False)
-class BoundRule:
-    """One rate of a rule, ready to charge a request."""
-
-    policy: Policy
-    key_of: KeyMaker
-    cost: Cost
-    when: Condition | None
-    methods: frozenset[str] | None
-
-    @property
-    def label(self) -> str:
-        return self.policy.name or str(self.policy.rate)
-
-    @property
-    def by_user(self) -> bool:
-        return "user" in self.policy.by.split("+")
 
 
 class Binder:
@@ -53,6 +37,8 @@ class Binder:
         meter_for = self._context.algorithms.named(algorithm)
         options = self._options(rule)
         cost = self._defaults.cost if rule.cost is None else rule.cost
+        shadow = bool(rule.shadow) or self._context.config[LimitingSettings].shadow
+        has_functions = any(map(callable, (rule.by, cost, rule.when)))
         bound = []
         for rate in self._rates(rule):
             meter = meter_for(rate, rule.burst, options)
@@ -62,6 +48,7 @@ class Binder:
                 rate.window,
                 by,
                 scope,
+                shadow,
                 rule.name or [rate.amount, meter.capacity],
             ]
             policy = Policy(
@@ -72,13 +59,18 @@ class Binder:
                 algorithm=algorithm,
                 meter=meter,
                 options=options,
+                shadow=shadow,
+                lockout=0 if rule.lockout is None else parse_duration(rule.lockout),
+                leased=meter_for.leased,
+                count_if=rule.count_if,
+                states_cost=rule.cost is not None,
             )
-            bound.append(BoundRule(policy, key_of, cost, rule.when, rule.methods))
+            bound.append(BoundRule(policy, key_of, cost, rule.when, rule.methods, has_functions))
         return bound
 
     def _sharing(
         self, rule: Rule, route: str | None, per_route: bool
-    ) -> tuple[str, KeyMaker, str | None]:
+    ) -> tuple[str, Callable[[Request], Any], str | None]:
         """Return `by` in one spelling, its key maker, and the route if the policy is to hold it."""
         if callable(rule.by):
             if rule.name is None:

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from ._algorithms.sliding_window import SlidingWindow
 from ._algorithms.token_bucket import TokenBucket
 from ._config.settings import (
+    AllowList,
     Defaults,
+    DenyList,
     IpSettings,
+    LimitingSettings,
     ResponseSettings,
     StorageSettings,
     TelemetrySettings,
@@ -31,6 +34,9 @@ if TYPE_CHECKING:
 def paceline_settings() -> dict[str, type]:
     return {
         "defaults": Defaults,
+        "limiting": LimitingSettings,
+        "allow": AllowList,
+        "deny": DenyList,
         "storage": StorageSettings,
         "ip": IpSettings,
         "response": ResponseSettings,

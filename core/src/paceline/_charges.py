@@ -1,29 +1,60 @@
 """From bound rules to the charges of one request."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any, Protocol
 
-from ._binding import BoundRule
+import attrs
+
+from ._blocking import awaited
+from ._errors import ConfigError
 from ._policy import Charge, Policy
-from ._rate import checked_cost
+from ._rate import MAX_RULES, checked_cost
 from ._request import Request
+from ._rule import Condition
 
 
-def charge_for(rule: BoundRule, request: Request) -> Charge | None:
-    """Run the rule's functions. Whatever they raise is the app's to see."""
-    if rule.when is not None and not rule.when(request):
-        return None
-    cost = rule.cost if isinstance(rule.cost, int) else checked_cost(rule.cost(request))
-    return rule.key_of(request), rule.policy, cost
+class Clause(Protocol):
+    """One item of a request's plan: a rule, a function that chooses rules, or a list of callers."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def by_user(self) -> bool: ...
+
+    async def charges(self, request: Request) -> Sequence[Charge]:
+        """Whatever the app's own functions raise here is the app's to see."""
 
 
-def charges_for(rules: Iterable[BoundRule], request: Request) -> Sequence[Charge]:
-    return merged([charge for rule in rules if (charge := charge_for(rule, request))])
+@attrs.frozen(eq=False)
+class BoundRule:
+    """One rate of a rule, ready to charge a request."""
+
+    policy: Policy
+    key_of: Callable[[Request], Any]
+    cost: Any
+    when: Condition | None
+    methods: frozenset[str] | None
+    has_functions: bool
+
+    @property
+    def label(self) -> str:
+        return self.policy.label
+
+    @property
+    def by_user(self) -> bool:
+        return "user" in self.policy.by.split("+")
+
+    async def charges(self, request: Request) -> Sequence[Charge]:
+        if self.when is not None and not await awaited(self.when(request)):
+            return ()
+        cost = checked_cost(await awaited(self.cost(request))) if callable(self.cost) else self.cost
+        return [(await awaited(self.key_of(request)), self.policy, cost)]
 
 
 def merged(charges: Sequence[Charge]) -> Sequence[Charge]:
     """Charge each allowance once, at the highest cost and under the tightest amount."""
-    if len(charges) < 2:
-        return charges
     unique: dict[tuple[str, str], Charge] = {}
     for key, policy, cost in charges:
         if twin := unique.get((key, policy.id)):
@@ -32,5 +63,17 @@ def merged(charges: Sequence[Charge]) -> Sequence[Charge]:
     return list(unique.values())
 
 
-def _generosity(policy: Policy) -> tuple[int, int]:
-    return policy.meter.capacity, policy.rate.amount
+def _generosity(policy: Policy) -> tuple[int, int, bool, int]:
+    return policy.meter.capacity, policy.rate.amount, bool(policy.count_if), -policy.lockout
+
+
+def check_stack(policies: Sequence[Policy]) -> None:
+    sizes: dict[str, set[tuple[int, int]]] = {}
+    for policy in policies:
+        sizes.setdefault(policy.id, set()).add((policy.rate.amount, policy.meter.capacity))
+        if len(sizes) > MAX_RULES:
+            raise ConfigError(f"a request can meet up to {MAX_RULES} rules")
+        # Twins share one state, so the tighter must be able to stand for both.
+        for one, other in combinations(sizes[policy.id], 2):
+            if (one[0] - other[0]) * (one[1] - other[1]) < 0:
+                raise ConfigError(f"two rules named {policy.name!r} conflict; name each its own")

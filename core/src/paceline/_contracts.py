@@ -1,33 +1,27 @@
 """What a plugin's storage, resolver or emitter must be."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from ._decision import Decision
-from ._policy import Charge
+from ._events import Event
+from ._policy import Charge, Receipt
 from ._request import Request
 
 
-@runtime_checkable
-class Storage(Protocol):
-    """Where allowances are kept. It raises `StorageError` when it cannot answer.
+class SyncStorage(Protocol):
+    """Where allowances are kept. It raises `StorageError` when it cannot answer."""
 
-    The methods that start with `a` are the same for asyncio, and must not block the loop.
-    """
-
-    @property
-    def can_fail(self) -> bool:
-        """False where no outage is possible, so that wrappers can stay out of the way."""
-
-    def decide(self, charges: Sequence[Charge], spend: bool) -> Decision:
+    def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
         """Make all of the charges or none, atomically. Without `spend`, only say what would be.
 
         There is at least one charge, and no two share both key and policy id. On a refusal,
-        each standing is that of an allowance from which nothing was taken.
+        each standing is that of an allowance from which nothing was taken. Charges that will fit
+        within `patience` microseconds are booked for then, which the decision's `delay` says.
         """
 
-    def refund(self, decision: Decision) -> Decision:
-        """Take back an allowed decision's charges, and return the standings that result."""
+    def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        """Put these charges in place of earlier ones, and return the standings that result."""
 
     def clear(self, key: str) -> bool:
         """Forget a key under every policy. Only a wrapper that hides a failure returns False."""
@@ -35,13 +29,36 @@ class Storage(Protocol):
     def close(self) -> None:
         """Release connections and files. Later calls open them again."""
 
-    async def adecide(self, charges: Sequence[Charge], spend: bool) -> Decision: ...
 
-    async def arefund(self, decision: Decision) -> Decision: ...
+class Decider(Protocol):
+    """Deciding and settling for asyncio. These must not block the loop."""
 
+    async def adecide(
+        self, charges: Sequence[Charge], spend: bool, patience: int = 0
+    ) -> Decision: ...
+
+    async def asettle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision: ...
+
+
+class AsyncStorage(Decider, Protocol):
     async def aclear(self, key: str) -> bool: ...
 
     async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class Storage(SyncStorage, AsyncStorage, Protocol):
+    @property
+    def can_fail(self) -> bool:
+        """False where no outage is possible, so that wrappers can stay out of the way."""
+
+
+@runtime_checkable
+class Sharded(Protocol):
+    """A storage whose parts fail separately."""
+
+    def domain(self, key: str) -> Hashable:
+        """Name the part that holds a key, without I/O."""
 
 
 class KeyResolver(Protocol):
@@ -56,8 +73,8 @@ class NamedKeyResolver(Protocol):
     def __call__(self, request: Request, /, name: str) -> str | None: ...
 
 
-Emitter: TypeAlias = Callable[[Decision], None]
-"""Is told of each decision that could spend."""
+Emitter: TypeAlias = Callable[[Event], None]
+"""Is told of each event, on the thread or loop where it happens."""
 
 RuleOption: TypeAlias = Callable[[Any], Any]
 """Checks the value of a further keyword of `Rule`, and returns it as policies will hold it."""

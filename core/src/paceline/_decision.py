@@ -16,29 +16,31 @@ class Decision:
 
     `limit`, `remaining`, `reset_after` and `retry_after` describe the binding rule: on a refusal
     the one with the longest wait, otherwise the one with the least remaining. Where no rule
-    applied, `limit` and `remaining` are None.
+    applied, `limit` and `remaining` are None. Shadow rules show only in `shadow_refusals`.
 
     Storages build decisions, from the charges, a standing for each, and their own time in
     microseconds since the epoch.
     """
 
-    __slots__ = ("allowed", "charges", "degraded", "now", "refusal_status", "standings")
+    # What few decisions need is left to the class, so that building one is quick.
+    degraded = False
+    """Whether some rule was decided without the real storage."""
+    refusal_status = 429
+    delay = 0
+    """The microseconds by which `now` lay ahead, where charges were booked for later."""
+    parts: Sequence["Decision"] = ()
+    """The storages' own decisions, where this one joins several."""
+    settled: frozenset[Charge] = frozenset()
+    revisions: tuple["Decision", ...] = ()
+    """The standings that settling has led to."""
 
     def __init__(
-        self,
-        allowed: bool,
-        charges: Sequence[Charge],
-        standings: Sequence[Standing],
-        now: int,
-        degraded: bool = False,
-        refusal_status: int = 429,
+        self, allowed: bool, charges: Sequence[Charge], standings: Sequence[Standing], now: int
     ) -> None:
         self.allowed = allowed
         self.charges = charges
         self.standings = standings
         self.now = now
-        self.degraded = degraded
-        self.refusal_status = refusal_status
 
     def __bool__(self) -> bool:
         return self.allowed
@@ -50,16 +52,19 @@ class Decision:
     @property
     def limit(self) -> int | None:
         """The size of the whole allowance: the rule's burst if it has one, else its amount."""
-        return self.binding()[0].meter.capacity if self.charges else None
+        binding = self._binding()
+        return binding[0].meter.capacity if binding else None
 
     @property
     def remaining(self) -> int | None:
-        return self.binding()[1][1] if self.charges else None
+        binding = self._binding()
+        return binding[1][1] if binding else None
 
     @property
     def reset_after(self) -> float:
         """Seconds until the allowance is whole."""
-        return self.binding()[1][2] / SECOND if self.charges else 0.0
+        binding = self._binding()
+        return binding[1][2] / SECOND if binding else 0.0
 
     @property
     def retry_after(self) -> float:
@@ -70,28 +75,43 @@ class Decision:
     @property
     def windows(self) -> list[Window]:
         """A window for each rule that applied."""
-        lone = len(self.charges) == 1
+        enforced = self._enforced()
+        lone = "default" if len(enforced) == 1 else None
+        return [self._window(policy, standing, lone) for policy, standing in enforced]
+
+    @property
+    def shadow_refusals(self) -> list[Window]:
+        """A window for each shadow rule that would have refused."""
         return [
-            Window(
-                name=policy.name or ("default" if lone else str(policy.rate)),
-                limit=policy.meter.capacity,
-                window_seconds=_seconds(policy.rate.window),
-                remaining=remaining,
-                reset=_EPOCH + timedelta(microseconds=self.now + reset),
-            )
-            for (_, policy, _), (_, remaining, reset) in zip(
-                self.charges, self.standings, strict=True
-            )
+            self._window(policy, standing, None)
+            for (_, policy, _), standing in zip(self.charges, self.standings, strict=True)
+            if policy.shadow and standing[0]
         ]
 
     def binding(self) -> tuple[Policy, Standing]:
         """Return the binding rule and its standing. Some rule must have applied."""
-        standings = self.standings
-        index = 0
-        if len(standings) > 1:
-            tightness = [(wait, -remaining, reset) for wait, remaining, reset in standings]
-            index = tightness.index(max(tightness))
-        return self.charges[index][1], standings[index]
+        binding = self._binding()
+        assert binding is not None
+        return binding
+
+    def _binding(self) -> tuple[Policy, Standing] | None:
+        if len(self.standings) == 1 and not (policy := self.charges[0][1]).shadow:
+            return policy, self.standings[0]
+        return max(self._enforced(), key=_tightness, default=None)
+
+    def _enforced(self) -> list[tuple[Policy, Standing]]:
+        pairs = zip(self.charges, self.standings, strict=True)
+        return [(policy, standing) for (_, policy, _), standing in pairs if not policy.shadow]
+
+    def _window(self, policy: Policy, standing: Standing, unnamed: str | None) -> Window:
+        window = policy.rate.window
+        return Window(
+            name=policy.name or unnamed or policy.label,
+            limit=policy.meter.capacity,
+            window_seconds=window / SECOND if window % SECOND else window // SECOND,
+            remaining=standing[1],
+            reset=_EPOCH + timedelta(microseconds=self.now + standing[2]),
+        )
 
     def __repr__(self) -> str:
         return (
@@ -101,28 +121,19 @@ class Decision:
         )
 
 
+class RateLimited(Exception):
+    """A refusal, where there is no way to return one."""
+
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(decision)
+        self.decision = decision
+
+
 def unlimited() -> Decision:
     """The decision for a request that no rule covers."""
     return Decision(True, (), (), 0)
 
 
-def combined(decisions: Sequence[Decision]) -> Decision:
-    """Join the decisions of a request's phases, on the clock of the last."""
-    last = decisions[-1]
-    standings = [
-        (wait, remaining, max(0, decision.now + reset - last.now))
-        for decision in decisions
-        for wait, remaining, reset in decision.standings
-    ]
-    return Decision(
-        last.allowed,
-        [charge for decision in decisions for charge in decision.charges],
-        standings,
-        last.now,
-        any(decision.degraded for decision in decisions),
-        last.refusal_status,
-    )
-
-
-def _seconds(microseconds: int) -> float:
-    return microseconds / SECOND if microseconds % SECOND else microseconds // SECOND
+def _tightness(rule: tuple[Policy, Standing]) -> tuple[int, int, int]:
+    wait, remaining, reset = rule[1]
+    return wait, -remaining, reset

@@ -1,11 +1,13 @@
 """Telling the configured emitters of each decision."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from time import perf_counter
 from typing import TYPE_CHECKING
 
 from ._config.settings import TelemetrySettings
-from ._contracts import Emitter, Storage
+from ._contracts import Storage
 from ._decision import Decision
+from ._events import Decided
 from ._log import Log
 from ._policy import Charge
 
@@ -20,31 +22,29 @@ def with_emitters(storage: Storage, context: "Context") -> Storage:
         factories = {name: context.emitters.named(name) for name in settings.emitters}
     if not (settings.enabled and factories):
         return storage
-    return _Emitting(storage, {n: build(context) for n, build in factories.items()}, context.log)
+    context.log.emitters = {name: build(context) for name, build in factories.items()}
+    return _Emitting(storage, context.log)
 
 
 class _Emitting:
-    def __init__(self, storage: Storage, emitters: Mapping[str, Emitter], log: Log) -> None:
+    def __init__(self, storage: Storage, log: Log) -> None:
         self._storage = storage
-        self._emitters = emitters
-        self._log = log
+        self._emit = log.emit
         self.can_fail = storage.can_fail
-        self.refund, self.arefund = storage.refund, storage.arefund
+        self.settle, self.asettle = storage.settle, storage.asettle
         self.clear, self.aclear = storage.clear, storage.aclear
         self.close, self.aclose = storage.close, storage.aclose
 
-    def decide(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        decision = self._storage.decide(charges, spend)
-        return self._emitted(decision) if spend else decision
+    def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        start = perf_counter()
+        decision = self._storage.decide(charges, spend, patience)
+        if spend:
+            self._emit(Decided(decision, perf_counter() - start))
+        return decision
 
-    async def adecide(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        decision = await self._storage.adecide(charges, spend)
-        return self._emitted(decision) if spend else decision
-
-    def _emitted(self, decision: Decision) -> Decision:
-        for name, emit in self._emitters.items():
-            try:
-                emit(decision)
-            except Exception as error:
-                self._log.warning_once(f"the emitter {name} failed", error=repr(error))
+    async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        start = perf_counter()
+        decision = await self._storage.adecide(charges, spend, patience)
+        if spend:
+            self._emit(Decided(decision, perf_counter() - start))
         return decision

@@ -1,9 +1,10 @@
 """The keys under which state is stored: short, and never the same for two callers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from ._blocking import awaited
 from ._errors import ConfigError, unknown_name
 from ._request import Request
 from ._resolvers.simple import id_text
@@ -20,6 +21,11 @@ def own_key(text: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"a key must be a str, not {type(text).__name__}")
     return "=" + text if len(text) <= _LONGEST_TEXT else "#" + digest(text).decode()
+
+
+def shown_key(key: str) -> str:
+    """A key as a log may hold it. One that the app chose could be a token, so it is digested."""
+    return "#" + digest(key[1:]).decode() if key.startswith("=") else key
 
 
 def parts_of(by: str) -> set[str]:
@@ -47,8 +53,12 @@ class Keys:
             return makers[0]
         return lambda request: "+".join([make(request) for make in makers])
 
-    def from_function(self, function: KeyFunction) -> KeyMaker:
-        return self._labelled("function", lambda request: _hidden(id_text(function(request))))
+    def from_function(self, function: KeyFunction) -> Callable[[Request], Awaitable[str]]:
+        async def key_of(request: Request) -> str:
+            value = _hidden(id_text(await awaited(function(request))))
+            return self._labelled("function", lambda _: value)(request)
+
+        return key_of
 
     def _resolver(self, part: str) -> Callable[[Request], str | None]:
         kind, colon, name = part.partition(":")

@@ -1,22 +1,27 @@
 """The limiter: rules and keys in, one call to the storage, a decision out."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
+from ._aio import AsyncLimiter
 from ._binding import Binder
+from ._blocking import Blocking, without_loop
 from ._config.source import Source
 from ._context import Context
 from ._contracts import Clock
-from ._decision import Decision, unlimited
-from ._keys import own_key
+from ._decision import Decision
+from ._leases import Leases
+from ._lists import caller_lists
 from ._locks import fork_safe_lock
 from ._log import Log
 from ._opening import open_storage
 from ._planner import Planner
 from ._request import Request
 from ._response import Responder
-from ._rule import Rules
+from ._rule import Chooser, Rules
+from ._shadows import ShadowReport
 
 _DEFINING = fork_safe_lock()
 
@@ -50,7 +55,11 @@ class Limiter:
         self._planner = _configured_planner(self.context)
         self._responder = Responder(self.context)
         self._storage = open_storage(storage, self.context)
-        self.aio = AsyncLimiter(self)
+        self._shadows = ShadowReport(self.context.log)
+        self._leases = Leases(self._storage)
+        self.aio = AsyncLimiter(self, self._storage)
+        self.blocking = AsyncLimiter(self, Blocking(self._storage))
+        """For adapters: the calls of `aio`, as coroutines that block and never suspend."""
 
     @classmethod
     def from_config(
@@ -67,23 +76,51 @@ class Limiter:
 
     def attempt(self, key: str, rules: Rules, *, cost: int | None = None) -> Decision:
         """Spend from a key's allowances if all have room. `cost` replaces each rule's own."""
-        return self._storage.decide(self._planner.key_charges(key, rules, cost), True)
+        charges, has_shadow = self._planner.key_charges(key, rules, cost)
+        decision = self._storage.decide(charges, True)
+        if has_shadow:
+            self._shadows.note(decision)
+        return decision
 
     def peek(self, key: str, rules: Rules, *, cost: int | None = None) -> Decision:
         """Return what `attempt` would answer, and spend nothing."""
-        return self._storage.decide(self._planner.key_charges(key, rules, cost), False)
+        return without_loop(self.blocking.peek(key, rules, cost=cost))
 
     def check(self, request: Request, rules: Rules) -> Decision:
         """Like `attempt`, with each rule's key and cost taken from the request."""
-        charges = self._planner.request_charges(request, rules)
-        return self._storage.decide(charges, True) if charges else unlimited()
+        return without_loop(self.blocking.check(request, rules))
+
+    def settle(self, decision: Decision, *, cost: int, name: str | None = None) -> Decision:
+        """Replace an estimate with the real cost, once, and return the decision as it then stands.
+
+        It changes the rule called `name`; else those that were given a cost; else all of them.
+        """
+        return without_loop(self.blocking.settle(decision, cost=cost, name=name))
+
+    def wait(
+        self, key: str, rules: Rules, *, timeout: float | None = None, cost: int | None = None
+    ) -> Decision:
+        """Sleep until admitted, in order of arrival. Refuse at once if `timeout` is too short."""
+        return without_loop(self.blocking.wait(key, rules, timeout=timeout, cost=cost))
+
+    @contextmanager
+    def hold(self, key: str, rules: Rules, *, cost: int | None = None) -> Iterator[Decision]:
+        """Attempt, and keep a place under concurrency rules for a block. Raise `RateLimited`."""
+        decision = without_loop(self.blocking.take(key, rules, cost))
+        try:
+            yield decision
+        finally:
+            without_loop(self.blocking.release(decision))
 
     def clear(self, key: str) -> bool:
         """Forget all that a key has spent. Return False if an outage prevented that."""
-        return self._storage.clear(own_key(key))
+        return without_loop(self.blocking.clear(key))
 
-    def define(self, name: str, rules: Rules) -> None:
-        """Name some rules. Defining a name again takes effect at once and keeps what was spent."""
+    def define(self, name: str, rules: Rules | Chooser) -> None:
+        """Name some rules, or a function, sync or async, from a request to its rules or None.
+
+        Defining a name again takes effect at once and keeps what was spent.
+        """
         with _DEFINING:
             planner = self._planner
             self._planner = planner.defining({name: planner.checked_limiter(name, rules)})
@@ -93,34 +130,8 @@ class Limiter:
         self._storage.close()
 
 
-class AsyncLimiter:
-    """`Limiter.aio`: the same calls, which never block the event loop."""
-
-    def __init__(self, limiter: Limiter) -> None:
-        self._limiter = limiter
-        self._storage = limiter._storage
-
-    async def attempt(self, key: str, rules: Rules, *, cost: int | None = None) -> Decision:
-        charges = self._limiter._planner.key_charges(key, rules, cost)
-        return await self._storage.adecide(charges, True)
-
-    async def peek(self, key: str, rules: Rules, *, cost: int | None = None) -> Decision:
-        charges = self._limiter._planner.key_charges(key, rules, cost)
-        return await self._storage.adecide(charges, False)
-
-    async def check(self, request: Request, rules: Rules) -> Decision:
-        charges = self._limiter._planner.request_charges(request, rules)
-        return await self._storage.adecide(charges, True) if charges else unlimited()
-
-    async def clear(self, key: str) -> bool:
-        return await self._storage.aclear(own_key(key))
-
-    async def close(self) -> None:
-        await self._storage.aclose()
-
-
 def _configured_planner(context: Context) -> Planner:
-    planner = Planner(Binder(context), {})
+    planner = Planner(Binder(context), {}, caller_lists(context))
     limiters = {}
     for name, rules in context.config.limiters.items():
         with context.config.blaming(f"limiters.{name}"):

@@ -1,13 +1,17 @@
 """Logging through structlog, which the app configures or not as it likes."""
 
 import logging
+from collections.abc import Mapping
 from typing import Any
 
 import structlog
 
+from ._contracts import Emitter
+from ._events import Event
+
 
 class Log:
-    """A limiter's log. Events are rare, and never hold a key, an address or a secret."""
+    """What a limiter has to say: rare lines for its logger, and every event for its emitters."""
 
     def __init__(self, logger: Any = None) -> None:
         if logger is None:
@@ -17,6 +21,14 @@ class Log:
             logger = structlog.wrap_logger(logger, processors=[render])
         self._logger = logger
         self._said: dict[str, object] = {}
+        self.emitters: Mapping[str, Emitter] = {}
+
+    def emit(self, event: Event) -> None:
+        for name, emitter in self.emitters.items():
+            try:
+                emitter(event)
+            except Exception as error:
+                self.warning_once(f"the emitter {name} failed", error=repr(error))
 
     def info(self, event: str, **fields: object) -> None:
         self._logger.info(event, **fields)

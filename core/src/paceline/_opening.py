@@ -2,22 +2,46 @@
 
 import re
 
-from ._config.settings import StorageSettings
+from ._blocking import Blocking
+from ._config.settings import LimitingSettings, StorageSettings
 from ._context import Context
 from ._contracts import Storage
+from ._decision import Decision, unlimited
 from ._errors import ConfigError
 
 _SCHEME = re.compile(r"[a-z][a-z0-9+._-]*(?=://|$)", re.IGNORECASE)
 _SIGNS_OF_REDIS = ("REDIS_HOST", "REDIS_PORT", "REDIS_RATE_LIMIT_DB")
 
 
+class _Off(Blocking):
+    can_fail = False
+
+    def __init__(self) -> None:
+        super().__init__(self)
+
+    def decide(self, charges: object, spend: bool, patience: int = 0) -> Decision:
+        return unlimited()
+
+    def settle(self, charges: object, receipts: object) -> Decision:
+        return unlimited()
+
+    def clear(self, key: str) -> bool:
+        return True
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
 def open_storage(target: object, context: Context) -> Storage:
     """Build and wrap the storage. With no target, the configuration names it."""
+    if not context.config[LimitingSettings].enabled:
+        context.log.warning("limiting is switched off, so every request is allowed")
+        return _Off()
     if target is None:
         with context.config.blaming("storage.url"):
-            storage = _build(_configured_url(context), context)
+            storage = build_storage(_configured_url(context), context)
     else:
-        storage = _build(target, context)
+        storage = build_storage(target, context)
     for name in sorted(context.storage_wrappers):
         storage = context.storage_wrappers[name](storage, context)
     return storage
@@ -33,7 +57,8 @@ def _configured_url(context: Context) -> str:
     )
 
 
-def _build(target: object, context: Context) -> Storage:
+def build_storage(target: object, context: Context) -> Storage:
+    """Build a storage with no wrapper around it."""
     if isinstance(target, Storage):
         return target
     if isinstance(target, str):

@@ -12,6 +12,7 @@ SECOND: Final = 1_000_000
 
 DAY: Final = 86_400 * SECOND
 MAX_AMOUNT: Final = 10**12
+MAX_DEBT: Final = 2 * MAX_AMOUNT
 MIN_WINDOW: Final = SECOND // 1000
 MAX_WINDOW: Final = 3653 * DAY
 MAX_RULES: Final = 64
@@ -31,9 +32,8 @@ _UNITS = {
     }.items()
     for spelling in spellings.split()
 }
-_RATE = re.compile(
-    r"(?P<amount>[0-9]+)\s*+(?:/|per)\s*+(?P<multiple>[0-9]+(?:\.[0-9]+)?)?\s*+(?P<unit>[a-z]+)"
-)
+_PERIOD = re.compile(r"(?P<multiple>[0-9]+(?:\.[0-9]+)?)?\s*+(?P<unit>[a-z]+)")
+_RATE = re.compile(rf"(?P<amount>[0-9]+)\s*+(?:/|per)\s*+{_PERIOD.pattern}")
 _NAME = re.compile(r"(?![0-9]+(?:per|$))[\w.:-]+", re.IGNORECASE)
 
 
@@ -67,10 +67,23 @@ def _parse_rate(text: str) -> Rate:
     match = _RATE.fullmatch(text.strip().lower())
     if match is None:
         raise ConfigError("write a whole amount and a period, as in '100/minute' or '5/5m'")
+    return Rate(checked_amount(int(match["amount"])), _microseconds(match))
+
+
+def parse_duration(value: object) -> int:
+    """Read `15m`, `2 hours` or a number of seconds."""
+    if isinstance(value, str):
+        if match := _PERIOD.fullmatch(value.strip().lower()):
+            return _microseconds(match)
+        if value.strip().isdecimal():
+            value = int(value)
+    return window_from_seconds(value)
+
+
+def _microseconds(match: re.Match[str]) -> int:
     if match["unit"] not in _UNITS:
         raise unknown_name("period", match["unit"], _UNITS)
-    seconds = Decimal(match["multiple"] or 1) * _UNITS[match["unit"]] / SECOND
-    return Rate(checked_amount(int(match["amount"])), window_from_seconds(seconds))
+    return window_from_seconds(Decimal(match["multiple"] or 1) * _UNITS[match["unit"]] / SECOND)
 
 
 def checked_amount(amount: object, name: str = "the amount", least: int = 0) -> int:

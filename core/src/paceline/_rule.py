@@ -1,18 +1,24 @@
 """A limit as its author states it, before a limiter fills in what it omits."""
 
-import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 
 from ._errors import ConfigError
-from ._rate import checked_amount, checked_cost, is_name, parse_rates, window_from_seconds
+from ._rate import (
+    checked_amount,
+    checked_cost,
+    is_name,
+    parse_duration,
+    parse_rates,
+    window_from_seconds,
+)
 from ._request import Request
 
 KeyFunction: TypeAlias = Callable[[Request], object]
-Cost: TypeAlias = int | Callable[[Request], int]
+Cost: TypeAlias = int | Callable[[Request], int | Awaitable[int]]
 Condition: TypeAlias = Callable[[Request], object]
 
 _METHOD = re.compile(r"[A-Z][A-Z_-]*")
@@ -33,7 +39,12 @@ class Rule:
         name: Keeps what was spent when the amount changes. A function as `by` needs one.
         methods: The HTTP methods that the rule covers. `GET` includes `HEAD`.
         when: A function that says whether the rule covers a request.
+        count_if: A function that says from the response's status whether the charge stays.
+        lockout: How long to refuse a caller who breaks the limit: `15m`, or seconds.
+        shadow: Count and report, but refuse nobody.
         options: Keywords that a plugin declares.
+
+    The functions of the request may be async.
     """
 
     rate: str | None
@@ -46,6 +57,9 @@ class Rule:
     name: str | None
     methods: frozenset[str] | None
     when: Condition | None
+    count_if: Callable[[int], object] | None
+    lockout: str | float | None
+    shadow: bool | None
     options: Mapping[str, Any] = attrs.field(hash=False)
 
     def __init__(
@@ -61,6 +75,9 @@ class Rule:
         name: str | None = None,
         methods: str | Iterable[str] | None = None,
         when: Condition | None = None,
+        count_if: Callable[[int], object] | None = None,
+        lockout: str | float | None = None,
+        shadow: bool | None = None,
         **options: Any,
     ) -> None:
         self.__attrs_init__(
@@ -74,6 +91,9 @@ class Rule:
             name,
             None if methods is None else parse_methods(methods),
             when,
+            count_if,
+            lockout,
+            shadow,
             options,
         )
         self._check_types()
@@ -91,9 +111,10 @@ class Rule:
             raise ConfigError(f"when must be a function of the request, not {self.when!r}")
         if not (self.by is None or isinstance(self.by, str) or callable(self.by)):
             raise ConfigError(f"by must be text such as 'ip+route' or a function, not {self.by!r}")
-        for function in self.by, self.cost, self.when:
-            if callable(function) and inspect.iscoroutinefunction(function):
-                raise ConfigError(f"a rule cannot await {function!r}; give a plain function")
+        if self.count_if is not None and not callable(self.count_if):
+            raise ConfigError(f"count_if must be a function of the status, not {self.count_if!r}")
+        if not isinstance(self.shadow, bool | None):
+            raise ConfigError(f"shadow must be True or False, not {self.shadow!r}")
 
     def _check_numbers(self) -> None:
         if self.rate is not None:
@@ -107,6 +128,11 @@ class Rule:
             window_from_seconds(self.window_seconds)
         if self.burst is not None:
             checked_amount(self.burst, "burst", least=1)
+        if self.lockout is not None:
+            try:
+                parse_duration(self.lockout)
+            except ConfigError as error:
+                raise ConfigError(f"cannot read the lockout {self.lockout!r}: {error}") from None
 
     def _stated(self) -> dict[str, Any]:
         values = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
@@ -126,6 +152,7 @@ class Reference:
 
 
 Rules: TypeAlias = Rule | str | Sequence[Rule | str]
+Chooser: TypeAlias = Callable[[Request], Rules | Awaitable[Rules | None] | None]
 Entry: TypeAlias = Rule | Reference
 
 

@@ -1,5 +1,6 @@
 """The public names for authors of framework adapters."""
 
+from ._blocking import awaited, without_loop
 from ._gate import Gate, Route
 from ._marks import Marks, entries_from, marks_on
 from ._paths import PathIndex
@@ -16,6 +17,8 @@ __all__ = [
     "Route",
     "Rules",
     "Visit",
+    "awaited",
     "entries_from",
     "marks_on",
+    "without_loop",
 ]

@@ -18,7 +18,7 @@ class Flaky:
         self.calls = 0
         inner = Limiter("memory://", clock=clock)._storage
         self.close, self.aclose = inner.close, inner.aclose
-        for name in "decide", "refund", "clear":
+        for name in "decide", "settle", "clear":
             setattr(self, name, self._failing(getattr(inner, name)))
             setattr(self, f"a{name}", self._yielding(getattr(self, name)))
 
@@ -167,7 +167,7 @@ def test_a_degraded_charge_is_refunded_where_it_was_made(guarded, storage, calli
     degraded = limiter.attempt("k", "5/day")
     storage.down = False
     limiter.attempt("k", "5/day")
-    assert limiter.refund(degraded).remaining == 5
+    assert limiter.settle(degraded, cost=0).remaining == 5
     assert limiter.peek("k", "5/day", cost=0).remaining == 4
 
 

@@ -1,22 +1,27 @@
 -- The twin of sliding_window.py. The log is a sorted set: an entry's score is its time, and its
 -- member the running total before it.
--- State: "empty_at total". Without it, the log is void.
+-- State: "empty_at total before span", where `before` is the member of the oldest entry that
+-- counts, and `span` the time from it to the newest. Without a state, the log is void.
 
+local MAX_DEBT = 2e12
 local MOST_TRIMMED = 256 -- entries removed by one call, so that none holds Redis for long
 
 local function text(number)
   return string.format('%d', number)
 end
 
-local function encode(empty_at, total)
-  return string.format('%d %d', empty_at, total)
+local function encode(newest, window, total, before, oldest)
+  return string.format('%d %d %d %d', newest + window, total, before, newest - oldest)
 end
 
 -- Damaged state reads as none.
-local function decode(state)
-  local empty_at, total = string.match(state or '', '^(%d+) (%d+)$')
-  if empty_at and empty_at + 0 < NEVER and total + 0 < NEVER then
-    return empty_at + 0, total + 0
+local function decode(state, window)
+  if not state then return end
+  local empty_at, total, before, span = string.match(state, '^(%d+) (%d+) (%d+) (%d+)$')
+  if not empty_at then return end
+  empty_at, total, before = empty_at + 0, total + 0, before + 0
+  if empty_at < NEVER and total < NEVER and before < total then
+    return empty_at - window, total, before, empty_at - window - span
   end
 end
 
@@ -31,9 +36,10 @@ end
 -- The time of the last entry that must leave for the running total `goal` to have left.
 local function last_to_leave(log, before, time, goal, total)
   if goal == before + 1 then return time end
+  local low = redis.pcall('ZCOUNT', log, '-inf', '(' .. text(time))
+  if type(low) == 'table' then return time end
   -- An entry holds at least one unit, which bounds how far along the answer lies.
-  local low = redis.call('ZCOUNT', log, '-inf', '(' .. text(time))
-  local high = low + goal - before - 1
+  local high = math.min(low + goal - before, redis.call('ZCARD', log)) - 1
   while low < high do
     local middle = math.ceil((low + high) / 2)
     local rank = text(middle)
@@ -58,7 +64,7 @@ local function step_afresh(capacity, window, now, cost, log, used)
     used = used + cost
   end
   if used == 0 then return wait, capacity, 0 end
-  return wait, math.max(0, capacity - used), window, encode(now + window, used), function()
+  return wait, math.max(0, capacity - used), window, encode(now, window, used, 0, now), function()
     redis.call('UNLINK', log)
     redis.call('ZADD', log, text(now), '0')
   end
@@ -66,26 +72,32 @@ end
 
 local function step(arguments, state, now, cost, log)
   local capacity, window = arguments[1], arguments[2]
-  local empty_at, total = decode(state)
-  if not empty_at or empty_at <= now then
+  local newest, total, before, oldest = decode(state, window)
+  if not newest or newest + window <= now then
     return step_afresh(capacity, window, now, cost, log, 0)
   end
 
-  local newest = empty_at - window
-  local stamp = math.max(now, newest)
-  local cutoff = text(stamp - window)
-  local before, oldest = entry(
-    redis.pcall('ZRANGEBYSCORE', log, '(' .. cutoff, '+inf', 'WITHSCORES', 'LIMIT', '0', '1'),
-    total)
+  local stamp = now > newest and now or newest
+  local cutoff = oldest + window <= stamp and text(stamp - window)
+  if cutoff then
+    before, oldest = entry(
+      redis.pcall('ZRANGEBYSCORE', log, '(' .. cutoff, text(newest), 'WITHSCORES', 'LIMIT', '0', '1'),
+      total)
+  end
   if not before or stamp - now > window then
     return step_afresh(capacity, window, now, cost, log, before and total - before or 0)
   end
 
   local remaining = capacity - total + before
   if cost > 0 and cost <= remaining then
-    return 0, remaining - cost, stamp + window - now, encode(stamp + window, total + cost), function()
-      if stamp > newest then redis.call('ZADD', log, text(stamp), text(total)) end
-      local gone = before > 0 and redis.call('ZCOUNT', log, '-inf', cutoff) or 0
+    local next_state = encode(stamp, window, total + cost, before, oldest)
+    return 0, remaining - cost, stamp + window - now, next_state, function()
+      local added = stamp > newest and redis.pcall('ZADD', log, text(stamp), text(total))
+      if type(added) == 'table' then
+        if not string.find(added.err, 'WRONGTYPE') then error(added.err, 0) end
+        redis.call('UNLINK', log)
+      end
+      local gone = cutoff and redis.call('ZCOUNT', log, '-inf', cutoff) or 0
       if gone > 0 then
         redis.call('ZREMRANGEBYRANK', log, '0', text(math.min(gone, MOST_TRIMMED) - 1))
       end
@@ -99,25 +111,39 @@ local function step(arguments, state, now, cost, log)
     local time = last_to_leave(log, before, oldest, total + cost - capacity, total)
     wait = math.max(1, math.min(time, newest) + window - now)
   end
-  return wait, math.max(0, remaining), empty_at - now
+  return wait, math.max(0, remaining), newest + window - now
 end
 
-local function refund(arguments, state, cost, charged_at, log)
-  local _, total = decode(state)
-  if not total then return end
-  local entries = redis.pcall('ZRANGEBYSCORE', log, text(charged_at), '+inf', 'WITHSCORES')
+local function settle(arguments, state, now, cost, log, receipt)
+  local window = arguments[2]
+  if cost > receipt.cost then
+    local deeper = { MAX_DEBT, window }
+    local _, room = step(deeper, state, now, 0, log)
+    local _, _, _, next_state, write_log =
+      step(deeper, state, now, math.min(cost - receipt.cost, room), log)
+    if write_log then write_log() end
+    return next_state or state
+  end
+
+  local newest, total, first, oldest = decode(state, window)
+  local charged_at = receipt.whole_at - window
+  if not newest or charged_at < oldest then return state end
+  local entries = redis.pcall('ZRANGEBYSCORE', log, text(charged_at), text(newest), 'WITHSCORES')
   local before, time = entry(entries, total)
   if time ~= charged_at then return state end
 
-  local held = (entries[3] or total) - before
-  cost = math.min(cost, held)
-  if cost == held then redis.call('ZREM', log, entries[1]) end
+  local held = (tonumber(entries[3]) or total) - before
+  local back = math.min(receipt.cost - cost, held)
+  if back == held then
+    redis.call('ZREM', log, entries[1])
+    if time == oldest then oldest = tonumber(entries[4]) end
+    if time == newest then newest = tonumber(redis.call('ZRANGE', log, '-1', '-1', 'WITHSCORES')[2]) end
+  end
   for i = 3, #entries, 2 do
     redis.call('ZREM', log, entries[i])
-    redis.call('ZADD', log, entries[i + 1], text(entries[i] - cost))
+    redis.call('ZADD', log, entries[i + 1], text((tonumber(entries[i]) or 0) - back))
   end
-  local newest = redis.call('ZRANGE', log, '-1', '-1', 'WITHSCORES')[2]
-  return newest and encode(newest + arguments[2], total - cost)
+  return oldest and newest and encode(newest, window, total - back, first, oldest)
 end
 
-return step, refund
+return step, settle

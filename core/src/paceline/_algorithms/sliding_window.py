@@ -3,12 +3,13 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping
+from copy import copy
 from importlib.resources import files
 from typing import Any, TypeAlias
 
 from .._errors import ConfigError
-from .._policy import NEVER, Standing
-from .._rate import Rate
+from .._policy import NEVER, Receipt, Standing
+from .._rate import MAX_DEBT, Rate
 
 State: TypeAlias = tuple["array[int]", "array[int]", int, int, int]
 """`(times, before, head, end, total)`: the log is the slice `head:end` of two arrays.
@@ -27,6 +28,7 @@ class SlidingWindow:
 
     lua = files(__package__).joinpath("sliding_window.lua").read_text("utf-8")
     keeps_log = True
+    leased = False
 
     def __init__(self, rate: Rate, burst: int | None, options: Mapping[str, Any]) -> None:
         if burst is not None:
@@ -73,8 +75,16 @@ class SlidingWindow:
             wait = times[last_to_leave] + window - now
         return (wait, max(0, remaining), newest + window - now), None
 
-    def refund(self, state: State, cost: int, charged_at: int) -> State | None:
+    def settle(self, state: State | None, now: int, cost: int, receipt: Receipt) -> State | None:
+        if cost > receipt.cost:  # a debt counts from now, as the work may have lasted until now
+            deeper = copy(self)
+            deeper.capacity = MAX_DEBT
+            (_, room, _), _ = deeper.step(state, now, 0)
+            return deeper.step(state, now, min(cost - receipt.cost, room))[1] or state
+        if state is None:
+            return None
         times, before, head, end, total = state
+        cost, charged_at = receipt.cost - cost, receipt.whole_at - self._window
         index = bisect_left(times, charged_at, head, end)
         if index == end or times[index] != charged_at:
             return state

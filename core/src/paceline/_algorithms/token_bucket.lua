@@ -2,7 +2,7 @@
 -- held in two parts: tokens * window + part.
 -- State: "whole_at life tokens part", where life is whole_at less the stamp.
 
-local MOST_TOKENS, LONGEST_LIFE = 1e12, 3.2e15
+local MAX_DEBT, LONGEST_REFILL = 2e12, 36530 * 86400e6
 
 -- The quotient and remainder of (a * b + c) / d, exact however large a * b is.
 local function divide(a, b, c, d)
@@ -24,6 +24,13 @@ local function divide(a, b, c, d)
   return quotient, remainder
 end
 
+local function less(tokens, part, other_tokens, other_part, window)
+  tokens, part = tokens - other_tokens, part - other_part
+  if part < 0 then tokens, part = tokens - 1, part + window end
+  if tokens < 0 then return 0, 0 end
+  return tokens, part
+end
+
 local function time_to_repay(tokens, part, amount, window)
   return (divide(tokens, window, part + amount - 1, amount))
 end
@@ -38,7 +45,7 @@ local function decode(state, window)
   local whole_at, life, tokens, part = string.match(state, '^(%d+) (%d+) (%d+) (%d+)$')
   if not whole_at then return end
   whole_at, life, tokens, part = whole_at + 0, life + 0, tokens + 0, part + 0
-  if whole_at < NEVER and life <= LONGEST_LIFE and tokens <= MOST_TOKENS and part < window then
+  if whole_at < NEVER and life <= LONGEST_REFILL and tokens <= MAX_DEBT and part < window then
     return whole_at, whole_at - life, tokens, part
   end
 end
@@ -51,9 +58,7 @@ local function step(arguments, state, now, cost)
     whole_at, tokens, part = now, 0, 0
   elseif stamp <= now then
     local repaid_tokens, repaid_part = divide(now - stamp, amount, 0, window)
-    tokens, part = tokens - repaid_tokens, part - repaid_part
-    if part < 0 then tokens, part = tokens - 1, part + window end
-    if tokens < 0 then tokens, part = 0, 0 end
+    tokens, part = less(tokens, part, repaid_tokens, repaid_part, window)
   elseif stamp - now <= window then
     lag = stamp - now
   else
@@ -77,12 +82,20 @@ local function step(arguments, state, now, cost)
   return wait, math.max(0, remaining), reset, restamped
 end
 
-local function refund(arguments, state, cost)
+local function settle(arguments, state, now, cost, _, receipt)
   local amount, window = arguments[1], arguments[2]
+  if cost > receipt.cost then
+    local deeper = { amount, window, math.min(MAX_DEBT, amount * math.floor(LONGEST_REFILL / window)) }
+    local _, room = step(deeper, state, now, 0)
+    return select(4, step(deeper, state, now, math.min(cost - receipt.cost, room))) or state
+  end
   local whole_at, stamp, tokens, part = decode(state, window)
-  if not whole_at or tokens < cost or (tokens == cost and part == 0) then return end
-  whole_at = math.min(whole_at, stamp + time_to_repay(tokens - cost, part, amount, window))
-  return encode(whole_at, stamp, tokens - cost, part)
+  if not whole_at then return end
+  local back, back_part = divide(math.max(0, receipt.whole_at - now), amount, 0, window)
+  if back >= receipt.cost - cost then back, back_part = receipt.cost - cost, 0 end
+  tokens, part = less(tokens, part, back, back_part, window)
+  if tokens + part == 0 then return end
+  return encode(math.min(whole_at, stamp + time_to_repay(tokens, part, amount, window)), stamp, tokens, part)
 end
 
-return step, refund
+return step, settle

@@ -5,8 +5,8 @@ from importlib.resources import files
 from typing import Any, TypeAlias
 
 from .._errors import ConfigError
-from .._policy import NEVER, Standing
-from .._rate import MAX_WINDOW, Rate
+from .._policy import NEVER, Receipt, Standing
+from .._rate import MAX_DEBT, MAX_WINDOW, Rate
 
 State: TypeAlias = tuple[int, int, int]
 """`(debt, stamp, whole_at)`: what was owed at the time `stamp`, and when nothing will be.
@@ -22,10 +22,11 @@ _LONGEST_REFILL = 10 * MAX_WINDOW
 class TokenBucket:
     """Admits up to `burst` at once, and `amount` per window on average."""
 
-    __slots__ = ("_amount", "_most_debt", "_window", "capacity", "lua_arguments")
+    __slots__ = ("_amount", "_deepest", "_most_debt", "_window", "capacity", "lua_arguments")
 
     lua = files(__package__).joinpath("token_bucket.lua").read_text("utf-8")
     keeps_log = False
+    leased = False
 
     def __init__(self, rate: Rate, burst: int | None, options: Mapping[str, Any]) -> None:
         self.capacity = rate.amount if burst is None else burst
@@ -34,6 +35,7 @@ class TokenBucket:
         if self._most_debt > rate.amount * _LONGEST_REFILL:
             raise ConfigError(f"a burst of {burst} would take over 100 years to refill at {rate}")
         self._amount = rate.amount or 1  # a rule of 0 admits nothing, but still divides by this
+        self._deepest = min(MAX_DEBT, self._amount * (_LONGEST_REFILL // self._window))
         self.lua_arguments = (self._amount, self._window, self.capacity)
 
     def step(self, state: State | None, now: int, cost: int) -> tuple[Standing, State | None]:
@@ -65,7 +67,15 @@ class TokenBucket:
         wait = NEVER if cost > self.capacity else cost and min(lag - room // self._amount, reset)
         return (wait, max(0, (self._most_debt - debt) // self._window), reset), restamped
 
-    def refund(self, state: State, cost: int, charged_at: int) -> State | None:
+    def settle(self, state: State | None, now: int, cost: int, receipt: Receipt) -> State | None:
+        if cost > receipt.cost:
+            deeper = TokenBucket(Rate(self._amount, self._window), self._deepest, {})
+            (_, room, _), _ = deeper.step(state, now, 0)
+            return deeper.step(state, now, min(cost - receipt.cost, room))[1] or state
+        if state is None:
+            return None
+        # What the refill may have repaid already is not given back a second time.
+        unrepaid = max(0, receipt.whole_at - now) * self._amount
         debt, stamp, whole_at = state
-        debt -= cost * self._window
+        debt -= min((receipt.cost - cost) * self._window, unrepaid)
         return (debt, stamp, min(whole_at, stamp - debt // -self._amount)) if debt > 0 else None

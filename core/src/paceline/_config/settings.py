@@ -17,16 +17,30 @@ Seconds = Annotated[float, between(MIN_WINDOW / SECOND, MAX_WINDOW // SECOND)]
 
 
 def _proxies(entries: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(_proxy(text) for entry in entries for text in entry.lower().split())
+    return tuple(UNIX if text == UNIX else _network(text) for text in _words(entries))
 
 
-def _proxy(text: str) -> str:
-    if text == UNIX:
-        return text
+def _networks(entries: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(_network, _words(entries)))
+
+
+def _words(entries: tuple[str, ...]) -> list[str]:
+    return " ".join(entries).lower().split()
+
+
+def _ids(value: object) -> frozenset[str]:
+    """Items of a list stay whole, since an id may hold a comma."""
+    ids = value if isinstance(value, list) else [id_.strip() for id_ in str(value).split(",")]
+    if isinstance(value, dict) or not all(type(id_) in (str, int) for id_ in ids):
+        raise ValueError("expected a list of users' ids")
+    return frozenset(map(str, ids)) - {""}
+
+
+def _network(text: str) -> str:
     try:
         network = ip_network(text, strict=False)
     except ValueError:
-        raise ValueError(f"{text!r} is not an address, a network or 'unix'") from None
+        raise ValueError(f"{text!r} is not an address or a network") from None
     # Callers' addresses are compared as IPv4 where they stand for one.
     mapped = getattr(network.network_address, "ipv4_mapped", None)
     return f"{mapped}/{network.prefixlen - 96}" if mapped else str(network)
@@ -47,6 +61,24 @@ class Defaults:
     algorithm: str = setting("token_bucket", variable="RATE_LIMIT_ALGORITHM")
     by: str = setting("ip", variable="RATE_LIMIT_BY")
     cost: Amount = setting(1, variable="RATE_LIMIT_COST")
+
+
+@attrs.frozen
+class LimitingSettings:
+    """Switches for all rules at once."""
+
+    enabled: bool = setting(True, variable="RATE_LIMIT_ENABLED")
+    shadow: bool = setting(False, variable="RATE_LIMIT_SHADOW")
+
+
+@attrs.frozen
+class AllowList:
+    networks: Annotated[tuple[str, ...], _networks] = ()
+    users: Annotated[Any, _ids] = ()
+
+
+@attrs.frozen
+class DenyList(AllowList): ...
 
 
 @attrs.frozen
@@ -100,6 +132,8 @@ class RuleSettings:
     burst: int | None = None
     name: str | None = None
     methods: tuple[str, ...] | None = None
+    lockout: Any = None
+    shadow: bool | None = None
     options: dict[str, Any] = attrs.field(factory=dict, metadata={"other_keys": True})
 
     def rule(self) -> Rule:

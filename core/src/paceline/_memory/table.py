@@ -5,10 +5,9 @@ it is spent; those places may go stale, and are put right when the entry comes u
 """
 
 from math import sqrt
-from typing import Any
 
+from .._ledger import Entry, Ledger
 from .._log import Log
-from .._policy import Policy, Standing
 from .._rate import SECOND
 from .shelves import Shelves
 
@@ -18,27 +17,11 @@ _REPORT_EVERY = 60 * SECOND
 _RANKS = 64
 
 
-class Entry:
-    """One key's state under one policy, with the outcome of its last decision."""
-
-    __slots__ = ("decided_at", "due", "key", "policy", "rank", "standing", "state")
-
-    decided_at: int
-    standing: Standing
-    due: int
-    rank: int
-
-    def __init__(self, key: str, policy: Policy) -> None:
-        self.key = key
-        self.policy = policy
-        self.state: Any = None
-
-
-class Table:
-    """Entries by policy id and key. The storage holds its lock around every call."""
+class Table(Ledger):
+    """A ledger that forgets. The storage holds its lock around every call."""
 
     def __init__(self, max_keys: int, log: Log) -> None:
-        self.entries: dict[str, dict[str, Entry]] = {}
+        super().__init__()
         self.size = 0
         self.sweep_at = 0
         self._max_keys = max_keys
@@ -49,7 +32,7 @@ class Table:
         self._report_at = 0
 
     def add(self, entry: Entry) -> None:
-        self.entries.setdefault(entry.policy.id, {})[entry.key] = entry
+        super().add(entry)
         self.size += 1
         entry.due, entry.rank = _due(entry, entry.decided_at), _rank(entry)
         self._by_due.add(entry, entry.due)

@@ -2,8 +2,9 @@
 
 import hmac
 from functools import lru_cache
-from ipaddress import IPv6Address, ip_network
-from typing import NamedTuple
+from ipaddress import IPv4Address, IPv6Address, ip_network
+
+import attrs
 
 from .._config.settings import UNIX, IpSettings
 from .._log import Log
@@ -15,10 +16,12 @@ _LONGEST_ADDRESS = 80
 _UNKNOWN = "unknown"
 
 
-class _Hop(NamedTuple):
+@attrs.frozen
+class _Hop:
     key: str
     trusted: bool
     private: bool
+    address: IPv4Address | IPv6Address | None = None
 
 
 class IpResolver:
@@ -34,32 +37,35 @@ class IpResolver:
         self._hinted = False
 
     def __call__(self, request: Request, /) -> str:
+        return self.caller(request).key
+
+    def caller(self, request: Request) -> _Hop:
         peer = request.peer
-        key, trusted, private = self._hop(peer[:_LONGEST_ADDRESS]) if peer else self._no_peer
-        if trusted:
-            key = self._forwarded(request) or key
-        elif private and not self._hinted and request.headers.lines(self._settings.header):
+        hop = self._hop(peer[:_LONGEST_ADDRESS]) if peer else self._no_peer
+        if hop.trusted:
+            hop = self._forwarded(request) or hop
+        elif hop.private and not self._hinted and request.headers.lines(self._settings.header):
             self._hinted = True
             self._log.warning_once(
                 "ignoring a forwarding header from a private address; if that is your proxy, "
                 "add it to ip.trusted_proxies, or all of its callers share one allowance",
                 header=self._settings.header,
             )
-        if key is _UNKNOWN:
+        if hop.address is None:
             self._log.warning_once(
                 "requests without an address share one allowance; behind a Unix socket, "
                 "add 'unix' to ip.trusted_proxies"
             )
-        return key
+        return hop
 
-    def _forwarded(self, request: Request) -> str | None:
+    def _forwarded(self, request: Request) -> _Hop | None:
         """Walk back to the first hop that is not a trusted proxy. Junk ends the walk."""
-        key = None
+        hop = self._no_peer
         for text in self._hops_in(",".join(request.headers.lines(self._settings.header))):
-            key, trusted, _ = self._hop(text[:_LONGEST_ADDRESS])
-            if not trusted:
+            hop = self._hop(text[:_LONGEST_ADDRESS])
+            if not hop.trusted:
                 break
-        return None if key is _UNKNOWN else key
+        return None if hop.address is None else hop
 
     def _classify(self, text: str) -> _Hop:
         address = parse_address(text)
@@ -72,4 +78,4 @@ class IpResolver:
             secret = self._settings.hash_secret.encode("utf-8", "surrogateescape")
             key = hmac.digest(secret, key.encode(), "sha256")[:16].hex()
         trusted = any(address in network for network in self._proxies)
-        return _Hop(key, trusted, address.is_private)
+        return _Hop(key, trusted, address.is_private, address)

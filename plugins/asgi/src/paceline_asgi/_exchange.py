@@ -55,7 +55,7 @@ class Exchange:
         outer: Exchange | None = request.scope.get(SCOPE_KEY)
         # Meeting the same gate again is a new request that the app made to itself.
         outer_visit = outer.visit if outer and outer._gate is not gate else None
-        self.visit = Visit(gate.storage, outer_visit)
+        self.visit = Visit(gate._limiter.aio, request, outer_visit)
         self.request = request
         self.preflight = request.method == "OPTIONS" and is_preflight(request.scope)
         self._nested = outer_visit is not None
@@ -66,14 +66,14 @@ class Exchange:
         self._refused = self._replaced = self._started = False
         request.scope[SCOPE_KEY] = self
 
-    def meet(self, route: Route | None) -> None:
+    async def meet(self, route: Route | None) -> None:
         """Gather the charges of a route's rules. A preflight's wait to see who answers it."""
         request = self.request
         request.route, plan = self._gate.plan(route, request.method, request.path)
         if self.preflight:
-            self.visit.waiting = list(plan)
+            self.visit.waiting = plan
         else:
-            self.visit.gather(plan, request)
+            await self.visit.gather(plan)
 
     async def admit(self, user: UserSource | None = None) -> bool:
         """Charge all that can be charged by now, asking for the user only if a rule needs one."""
@@ -81,8 +81,8 @@ class Exchange:
         if visit.waiting:
             if user is not None and not request.identified:
                 await request.identify_with(user)
-            visit.gather(visit.waiting, request)
-        self._refused = not await visit.adecide()
+            await visit.gather(visit.waiting)
+        self._refused = not await visit.decide()
         return not self._refused
 
     async def send(self, message: Message) -> None:
@@ -92,7 +92,7 @@ class Exchange:
                 self.request.identify_as(None)
                 await self.admit()
             elif self.visit.gathered:  # the app answered before the rules were decided
-                self._refused = not await self.visit.adecide()
+                self._refused = not await self.visit.decide()
             if self._refused:
                 self._replaced = True
                 await self.refuse()
@@ -139,13 +139,12 @@ class Exchange:
 
     def _with_headers(self, start: Message) -> Message:
         """Add our headers, but none that the app has set itself."""
-        decision = self.visit.decision
         if self._nested:
             return start
         headers = list(start.get("headers") or ())
         taken = {name.lower() for name, _ in headers}
         added = []
-        for name, value in self._gate.responder.headers(decision, self.request, Headers(headers)):
+        for name, value in self.visit.headers(Headers(headers)):
             if (encoded := name.lower().encode()) not in taken:
                 headers.append((encoded, value.encode()))
                 added.append(encoded)

@@ -40,7 +40,7 @@ class RateLimitMiddleware:
             return
         request = ScopeRequest(scope, identified=self._user is None)
         exchange = Exchange(self._gate, self._on_refusal, request, receive, send)
-        exchange.meet(None)
+        await exchange.meet(None)
         if exchange.preflight or await exchange.admit(self._user):
             await self.app(scope, receive, exchange.send)
         else:

@@ -3,7 +3,9 @@
 import os
 from enum import Enum
 
-from paceline.plugin import Clock, Log, fork_safe_lock
+from paceline.plugin import CircuitChanged, Clock, Log, StorageFailed, fork_safe_lock
+
+from ._settings import Resilience
 
 _LOCK = fork_safe_lock()
 
@@ -22,10 +24,11 @@ class Circuit:
     or to report but a failure.
     """
 
-    def __init__(self, threshold: int, recovery_seconds: float, clock: Clock, log: Log) -> None:
+    def __init__(self, domain: str, settings: Resilience, clock: Clock, log: Log) -> None:
         self.healthy = True
-        self._threshold = threshold
-        self._recovery = round(recovery_seconds * 1e9)
+        self._domain = domain
+        self._threshold = settings.circuit_threshold
+        self._recovery = round(settings.circuit_recovery_seconds * 1e9)
         self._clock = clock
         self._log = log
         self._failures = 0
@@ -40,7 +43,8 @@ class Circuit:
             if self._probing_in == os.getpid() or self._clock() < self._probe_at:
                 return None
             self._probing_in = os.getpid()
-        self._log.info("circuit half-open: probing the storage")
+        self._log.info("circuit half-open: probing the storage", domain=self._domain)
+        self._log.emit(CircuitChanged(self._domain, "half-open"))
         return Pass.PROBE
 
     def succeeded(self, leave: Pass, wrote: bool) -> None:
@@ -50,9 +54,11 @@ class Circuit:
                 self._failures, self._probe_at, self._probing_in = 0, None, None
                 self.healthy = True
         if leave is Pass.PROBE:
-            self._log.info("circuit closed: the storage is back")
+            self._log.info("circuit closed: the storage is back", domain=self._domain)
+            self._log.emit(CircuitChanged(self._domain, "closed"))
 
     def failed(self, leave: Pass, error: Exception) -> None:
+        self._log.emit(StorageFailed(self._domain, error))
         with _LOCK:
             if leave is Pass.ORDINARY and self._probe_at is not None:
                 return  # it set out before the circuit opened
@@ -65,11 +71,13 @@ class Circuit:
         if opens:
             self._log.warning(
                 "circuit open: deciding without the storage",
+                domain=self._domain,
                 error=reason,
                 probe_in_seconds=self._recovery / 1e9,
             )
+            self._log.emit(CircuitChanged(self._domain, "open"))
         elif first:
-            self._log.warning("a storage call failed", error=reason)
+            self._log.warning("a storage call failed", domain=self._domain, error=reason)
 
     def abandoned(self, leave: Pass) -> None:
         """Note a call that was cancelled, which says nothing about the storage."""

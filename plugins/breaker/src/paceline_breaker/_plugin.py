@@ -1,14 +1,13 @@
 """The entry point."""
 
-import time
 from collections.abc import Callable
 
-from paceline import hookimpl
-from paceline.plugin import Context, RuleOption, Storage
+import attrs
 
-from ._circuit import Circuit
-from ._degraded import Degraded
-from ._settings import Resilience, parse_mode
+from paceline import hookimpl
+from paceline.plugin import Context, RuleOption, Storage, build_storage
+
+from ._settings import MEMORY, Resilience, parse_mode
 from ._storage import BreakerStorage
 
 
@@ -31,14 +30,12 @@ def _with_breaker(storage: Storage, context: Context) -> Storage:
     settings = context.config[Resilience]
     if not (settings.enabled and storage.can_fail):
         return storage
-    circuit = Circuit(
-        settings.circuit_threshold,
-        settings.circuit_recovery_seconds,
-        context.clock or time.monotonic_ns,
-        context.log,
-    )
     # Built even where the default is "none", since a rule may still ask for it.
-    fallback = context.storages.named("memory")("memory://", context)
-    return BreakerStorage(
-        storage, circuit, Degraded(settings, fallback, context.clock), context.log
-    )
+    with context.config.blaming("resilience.fallback"):
+        fallback = build_storage(settings.fallback or MEMORY, context)
+    if fallback.can_fail:
+        last_resort = attrs.evolve(settings, fail_open=True, fallback=MEMORY, fallback_shares=1)
+        fallback = BreakerStorage(
+            fallback, build_storage(MEMORY, context), last_resort, context, "fallback"
+        )
+    return BreakerStorage(storage, fallback, settings, context, "storage")

@@ -7,6 +7,8 @@ import attrs
 
 from paceline.plugin import between, canonical, setting, unknown_name
 
+MEMORY = "memory"
+
 
 class Mode(Enum):
     """What a rule does while the storage gives no answer."""
@@ -25,12 +27,7 @@ def parse_mode(value: object) -> Mode:
 
 
 def _fallback(name: str | None) -> str | None:
-    match canonical(name or "none"):
-        case "none":
-            return None
-        case "memory" | "memory://":
-            return "memory://"
-    raise ValueError("expected 'memory' or 'none'")
+    return None if name is None or canonical(name) in ("", "none") else name.strip()
 
 
 def _status(status: int) -> int:
@@ -44,7 +41,10 @@ class Resilience:
     enabled: bool = setting(True, variable="RATE_LIMIT_RESILIENCE")
     fail_open: bool = setting(True, variable="RATE_LIMIT_FAIL_OPEN")
     fallback: Annotated[str | None, _fallback] = setting(
-        "memory://", variable="RATE_LIMIT_FALLBACK"
+        MEMORY, variable="RATE_LIMIT_FALLBACK", secret=True
+    )
+    fallback_shares: Annotated[int, between(1, 10**6)] = setting(
+        1, variable="RATE_LIMIT_FALLBACK_SHARES"
     )
     circuit_threshold: Annotated[int, between(1, 10**9)] = setting(
         3, variable="RATE_LIMIT_CIRCUIT_THRESHOLD"

@@ -1,99 +1,109 @@
 """A storage that hides another's failures."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+import time
+from collections.abc import Hashable, Sequence
 
 from paceline import Decision
-from paceline.plugin import Charge, Log, Storage
+from paceline.plugin import (
+    Blocking,
+    Charge,
+    Context,
+    Receipt,
+    Sharded,
+    Storage,
+    decide_in_parts,
+    settle_in_parts,
+    without_loop,
+)
 
 from ._circuit import Circuit, Pass
 from ._degraded import Degraded
-
-T = TypeVar("T")
-
-_ORDINARY = Pass.ORDINARY  # looking up a member of an enum is slow
+from ._guard import Guard
+from ._settings import Resilience
 
 
 class BreakerStorage:
-    """Calls the storage while the circuit allows, and otherwise decides by failure mode.
-
-    The app's own functions have all run before a storage is called, so nothing caught here is
-    the app's.
-    """
+    """Keeps a circuit for each failure domain, and sends each charge to its domain's guard."""
 
     can_fail = False
 
-    def __init__(self, storage: Storage, circuit: Circuit, degraded: Degraded, log: Log) -> None:
+    def __init__(
+        self, storage: Storage, fallback: Storage, settings: Resilience, context: Context, name: str
+    ) -> None:
         self._storage = storage
-        self._circuit = circuit
-        self._degraded = degraded
-        self._log = log
-        self.close, self.aclose = storage.close, storage.aclose
+        self._fallback = fallback
+        self._settings = settings
+        self._context = context
+        self._domain = storage.domain if isinstance(storage, Sharded) else lambda key: name
+        self._guards: dict[Hashable, tuple[Guard, Guard]] = {}
+        self._only = None if isinstance(storage, Sharded) else self._guard("").circuit
 
-    def decide(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        decision = self._guarded(self._storage.decide, charges, spend)
-        return self._without_storage(charges, spend) if decision is None else decision
+    # While the only circuit is healthy, these two go straight to the storage.
 
-    async def adecide(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        decision = await self._aguarded(self._storage.adecide, charges, spend)
-        return self._without_storage(charges, spend) if decision is None else decision
+    def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        circuit = self._only
+        if circuit is None or not circuit.healthy:
+            return without_loop(decide_in_parts(self._guard, charges, spend, patience))
+        try:
+            return self._storage.decide(charges, spend, patience)
+        except Exception as error:
+            circuit.failed(Pass.ORDINARY, error)
+        return without_loop(self._guard("").degraded.adecide(charges, spend, patience))
 
-    def refund(self, decision: Decision) -> Decision:
-        if decision.degraded:
-            return self._degraded.refund(decision)
-        return self._guarded(self._storage.refund, decision) or decision
+    async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        circuit = self._only
+        if circuit is None or not circuit.healthy:
+            return await decide_in_parts(self._aguard, charges, spend, patience)
+        try:
+            return await self._storage.adecide(charges, spend, patience)
+        except Exception as error:
+            circuit.failed(Pass.ORDINARY, error)
+        return await self._aguard("").degraded.adecide(charges, spend, patience)
 
-    async def arefund(self, decision: Decision) -> Decision:
-        if decision.degraded:
-            return self._degraded.refund(decision)
-        return await self._aguarded(self._storage.arefund, decision) or decision
+    def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        return without_loop(_settle([self._guard(c[0]) for c in charges], charges, receipts))
+
+    async def asettle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        return await _settle([self._aguard(c[0]) for c in charges], charges, receipts)
 
     def clear(self, key: str) -> bool:
-        return self._after_clear(key, self._guarded(self._storage.clear, key))
+        return without_loop(self._guard(key).aclear(key))
 
     async def aclear(self, key: str) -> bool:
-        return self._after_clear(key, await self._aguarded(self._storage.aclear, key))
+        return await self._aguard(key).aclear(key)
 
-    def _guarded(self, call: Callable[..., T], *arguments: Any) -> T | None:
-        """Return the storage's answer, or None if there is none to be had."""
-        circuit = self._circuit
-        leave = _ORDINARY if circuit.healthy else circuit.admit()
-        if leave is None:
-            return None
-        try:
-            answer = call(*arguments)
-        except BaseException as error:
-            self._on_error(leave, error)
-            return None
-        if not circuit.healthy:
-            circuit.succeeded(leave, wrote=bool(answer))
-        return answer
+    def close(self) -> None:
+        self._storage.close()
+        self._fallback.close()
 
-    async def _aguarded(self, call: Callable[..., Awaitable[T]], *arguments: Any) -> T | None:
-        circuit = self._circuit
-        leave = _ORDINARY if circuit.healthy else circuit.admit()
-        if leave is None:
-            return None
-        try:
-            answer = await call(*arguments)
-        except BaseException as error:
-            self._on_error(leave, error)
-            return None
-        if not circuit.healthy:
-            circuit.succeeded(leave, wrote=bool(answer))
-        return answer
+    async def aclose(self) -> None:
+        await self._storage.aclose()
+        await self._fallback.aclose()
 
-    def _on_error(self, leave: Pass, error: BaseException) -> None:
-        if not isinstance(error, Exception):
-            self._circuit.abandoned(leave)
-            raise error
-        self._circuit.failed(leave, error)
+    def _guard(self, key: str) -> Guard:
+        return self._both_guards(key)[0]
 
-    def _without_storage(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        return self._degraded.decide(charges, spend, self._circuit.microseconds_to_probe())
+    def _aguard(self, key: str) -> Guard:
+        return self._both_guards(key)[1]
 
-    def _after_clear(self, key: str, cleared: bool | None) -> bool:
-        self._degraded.fallback.clear(key)
-        if not cleared:
-            self._log.warning("a key was not cleared, as the storage is unavailable")
-        return bool(cleared)
+    def _both_guards(self, key: str) -> tuple[Guard, Guard]:
+        domain = self._domain(key)
+        return self._guards.get(domain) or self._guards.setdefault(domain, self._build(domain))
+
+    def _build(self, domain: Hashable) -> tuple[Guard, Guard]:
+        settings, log, clock = self._settings, self._context.log, self._context.clock
+        circuit = Circuit(str(domain), settings, clock or time.monotonic_ns, log)
+        blocking = Degraded(settings, Blocking(self._fallback), circuit, clock)
+        return (
+            Guard(Blocking(self._storage), circuit, blocking, log),
+            Guard(self._storage, circuit, Degraded(settings, self._fallback, circuit, clock), log),
+        )
+
+
+async def _settle(
+    guards: Sequence[Guard], charges: Sequence[Charge], receipts: Sequence[Receipt]
+) -> Decision:
+    """A charge is settled where it was made."""
+    pairs = zip(guards, receipts, strict=True)
+    parts = [guard.degraded if receipt.degraded else guard for guard, receipt in pairs]
+    return await settle_in_parts(parts, charges, receipts)

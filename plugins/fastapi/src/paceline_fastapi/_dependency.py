@@ -47,7 +47,7 @@ class RateLimit:
         if self.user is not None:
             exchange.request.identify_as(user_id(user))
         if self not in target.dependencies:  # it came in by an override, for instance
-            exchange.meet(_widened(target.route, self))
+            await exchange.meet(_widened(target.route, self))
         source = None if target.user_from_dependency else exchange.user_source or authenticated_user
         if not await exchange.admit(source):
             exchange.stop()

@@ -42,7 +42,7 @@ class Edge:
         request = StarletteRequest(scope, identified=False)
         exchange = AppExchange(self._gate, self._on_refusal, request, receive, send)
         try:
-            admitted = not exchange.enter(tree.root, self._user) or await exchange.admit()
+            admitted = not await exchange.enter(tree.root, self._user) or await exchange.admit()
         except Exception as error:
             await self._handling(error)(scope, receive, exchange.send)
             return

@@ -25,13 +25,13 @@ class AppExchange(Exchange):
     request: StarletteRequest
     user_source: UserSource | None
 
-    def enter(self, root: "Branch", user: UserSource | None) -> bool:
+    async def enter(self, root: "Branch", user: UserSource | None) -> bool:
         """Meet the route's rules. Return whether any should be decided now, at the edge."""
         request = self.request
         request.target, request.raw_path_params = root.locate(request.scope, request.path)
         self.user_source = user
         direct = request.routed = request.target.branch.layers.direct
-        self._meet_target()
+        await self._meet_target()
         if self.preflight:
             return False
         # With nothing in between, one call at the router decides every rule.
@@ -44,7 +44,7 @@ class AppExchange(Exchange):
         if branch is None:
             return
         if not branch.layers.direct:
-            self._relocate(branch, scope)
+            await self._relocate(branch, scope)
         target = request.target
         if target.branch is not branch:
             return
@@ -66,7 +66,7 @@ class AppExchange(Exchange):
     def dressed(self, refusal: ASGIApp) -> ASGIApp:
         return self.request.target.branch.layers.around(refusal)
 
-    def _relocate(self, branch: "Branch", scope: Scope) -> None:
+    async def _relocate(self, branch: "Branch", scope: Scope) -> None:
         """Middleware may have sent the request to another handler than was foreseen."""
         request = self.request
         before = request.target, request.raw_path_params, request.method
@@ -77,11 +77,11 @@ class AppExchange(Exchange):
         if len(branch.lineage) > 1:
             request.path = app_path
         if (request.target, request.raw_path_params, request.method) != before:
-            self._meet_target()
+            await self._meet_target()
 
-    def _meet_target(self) -> None:
+    async def _meet_target(self) -> None:
         request = self.request
         target = request.target
         route = target.by_method.get(request.method, target.route)
         request.identified = not (route.has_user or self.user_source)
-        self.meet(route)
+        await self.meet(route)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from paceline import StorageError
 
-from ._endpoint import Endpoint
+from ._endpoint import REDIRECTIONS, Endpoint
 from ._lane import Lane
 from ._script import Answer, Call, Script
 
@@ -20,6 +20,7 @@ class _Waiter(NamedTuple):
     call: Call
     future: "asyncio.Future[Answer]"
     tick: int
+    route: tuple[int, bool]
 
 
 class Batcher:
@@ -40,9 +41,9 @@ class Batcher:
         self._ticks = 0
         self._timer: asyncio.TimerHandle | None = None
 
-    def submit(self, call: Call) -> "asyncio.Future[Answer]":
+    def submit(self, call: Call, slot: int = 0, asking: bool = False) -> "asyncio.Future[Answer]":
         future = self._loop.create_future()
-        self._waiting.append(_Waiter(call, future, self._ticks))
+        self._waiting.append(_Waiter(call, future, self._ticks, (slot, asking)))
         if not self._setting_out:
             self._start_lane()
         return future
@@ -80,6 +81,7 @@ class Batcher:
             self._setting_out = False
             _fail([*batch, *self._waiting], f"no answer from Redis in {self._endpoint.timeout} s")
             self._waiting.clear()
+            self._distrust_lanes()
         finally:
             self._busy.remove(lane)
             self._idle.append(lane)
@@ -95,20 +97,36 @@ class Batcher:
         return batch
 
     async def _send(self, lane: Lane, batch: list[_Waiter]) -> None:
-        joined: Call = ([], [])
-        for (keys, arguments), _, _ in batch:
-            joined[0].extend(keys)
-            joined[1].extend(arguments)
+        """One script answers all the calls to one slot, and the slots share the round trip."""
+        groups: dict[tuple[int, bool], list[_Waiter]] = {}
+        for waiter in batch:
+            groups.setdefault(waiter.route, []).append(waiter)
+        runs = [(_joined(waiters), asking) for (_, asking), waiters in groups.items()]
         try:
-            reply = await lane.run(joined)
-            now = reply[0]
-            for (_, future, _), outcome, detail in zip(
-                batch, reply[1::2], reply[2::2], strict=True
-            ):
-                if not future.done():
-                    future.set_result((now, outcome, detail))
+            replies = await lane.run(runs)
         except Exception as error:
-            _fail(batch, str(self._endpoint.failure(error)))
+            replies = [error] * len(runs)
+        for waiters, reply in zip(groups.values(), replies, strict=True):
+            if isinstance(reply, Exception):
+                self._fail_with(reply, waiters)
+                continue
+            for (_, future, _, _), answer in zip(waiters, reply, strict=True):
+                if type(answer) is bytes:
+                    self._distrust_lanes()
+                if not future.done():
+                    future.set_result(answer)
+
+    def _fail_with(self, error: Exception, waiters: list[_Waiter]) -> None:
+        if not isinstance(error, REDIRECTIONS):
+            self._distrust_lanes()
+        for waiter in waiters:
+            if not waiter.future.done():
+                waiter.future.set_exception(self._endpoint.failure(error))
+
+    def _distrust_lanes(self) -> None:
+        """They may lead to a server that is gone, or is no longer the primary."""
+        for lane in *self._idle, *self._busy:
+            lane.suspect = True
 
     def _set_timer(self) -> None:
         self._timer = self._loop.call_later(self._endpoint.timeout / _TICKS_PER_TIMEOUT, self._tick)
@@ -129,7 +147,15 @@ class Batcher:
                 lane.task.cancel()
 
 
+def _joined(waiters: list[_Waiter]) -> Call:
+    joined: Call = ([], [])
+    for (keys, arguments), _, _, _ in waiters:
+        joined[0].extend(keys)
+        joined[1].extend(arguments)
+    return joined
+
+
 def _fail(waiters: Iterable[_Waiter], reason: str) -> None:
-    for _, future, _ in waiters:
+    for _, future, _, _ in waiters:
         if not future.done():
             future.set_exception(StorageError(reason))

@@ -1,5 +1,6 @@
 """Where Redis is and how to sign in, from a URL, the environment or an app's client."""
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ import attrs
 import redis
 import redis.asyncio
 from redis.connection import URL_QUERY_ARGUMENT_PARSERS
+from redis.exceptions import AskError, TryAgainError
 
 from paceline import ConfigError, StorageError
 from paceline.plugin import Config, StorageSettings, between, setting, unknown_name
@@ -21,6 +23,17 @@ _UNIX = (redis.UnixDomainSocketConnection, redis.asyncio.UnixDomainSocketConnect
 # Retries would charge twice and long timeouts would stall the app, so only these are taken.
 _LENT = {"host", "port", "path", "db", "username", "password", "credential_provider", "client_name"}
 _OVERRULED = {*URL_QUERY_ARGUMENT_PARSERS, "decode_responses", "encoding", "encoding_errors"}
+
+
+REDIRECTIONS = (AskError, TryAgainError)
+
+
+class Redirected(StorageError):
+    """A cluster node has not run the script, and says where or when to try."""
+
+    def __init__(self, cause: AskError | TryAgainError) -> None:
+        super().__init__("this server is part of a cluster; use a redis+cluster:// URL")
+        self.cause = cause
 
 
 @attrs.frozen
@@ -54,6 +67,18 @@ class Endpoint:
         except (TypeError, redis.RedisError) as error:
             raise ConfigError(f"cannot use these Redis options: {error}") from None
 
+    def at(self, address: tuple[str, int]) -> "Endpoint":
+        """The same way of signing in, to another server."""
+        other = copy.copy(self)
+        other._options = {**self._options, "host": address[0], "port": address[1]}
+        return other
+
+    def client_options(self) -> dict[str, Any]:
+        """The keywords of `redis.Redis` that sign in this way, less the address."""
+        options = {k: v for k, v in self._options.items() if k not in ("host", "port")}
+        timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), self.timeout)
+        return {**options, **timeouts, "ssl": self._kind is _TLS}
+
     def connection(self) -> redis.Connection:
         connection: redis.Connection = self._kind[0](
             **self._options, socket_timeout=self.timeout, socket_connect_timeout=self.timeout
@@ -69,6 +94,8 @@ class Endpoint:
 
     def failure(self, error: BaseException) -> StorageError:
         """Describe an error without the password, which a server may echo."""
+        if isinstance(error, REDIRECTIONS):
+            return Redirected(error)
         text = f"{type(error).__name__}: {error}".partition(", with args beginning with")[0]
         password = self._options.get("password")
         return StorageError(text.replace(password, "***") if isinstance(password, str) else text)
@@ -98,7 +125,7 @@ def _pool_from_url(url: str) -> redis.ConnectionPool:
 def _pool_of_client(client: object) -> Any:
     if not isinstance(client, redis.Redis | redis.asyncio.Redis):
         raise ConfigError(
-            f"expected a redis.Redis or its asyncio twin, not {type(client).__name__}"
+            f"a {type(client).__name__} cannot lend its address; give a URL, or a redis.Redis"
         )
     if client.connection_pool.connection_kwargs.get("redis_connect_func"):
         raise ConfigError("a client's redis_connect_func cannot be lent; use a credential_provider")

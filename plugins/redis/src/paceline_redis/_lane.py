@@ -1,13 +1,17 @@
 """One asyncio connection, carrying one batch of calls at a time."""
 
 import asyncio
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import redis
 from redis.exceptions import NoScriptError
 
 from ._endpoint import Endpoint
-from ._script import FAILED, Call, Script
+from ._script import ASKING, Call, Script
+
+Run = tuple[Call, bool]
+"""One run of the script, and whether it follows an ASK."""
 
 
 class Lane:
@@ -15,41 +19,53 @@ class Lane:
         self._connection = endpoint.async_connection()
         self._script = script
         self.task: asyncio.Task[None] | None = None
+        self.suspect = False
+        """Whether to connect afresh, as the connection may lead to a server that has failed."""
         self.silent_ticks = 0
         """How long Redis has kept the present step waiting."""
 
-    async def run(self, batch: Call) -> list[Any]:
-        """Return the script's reply."""
+    async def run(self, runs: Sequence[Run]) -> list[Any]:
+        """Return each run's reply, or the error that Redis answered it with."""
         try:
-            reply: list[Any] = await self._exchange(batch)
+            await self._connect()
+            replies = await self._exchange(runs, self._script.by_digest)
+            unknown = [i for i, reply in enumerate(replies) if isinstance(reply, NoScriptError)]
+            if unknown:
+                again = await self._exchange([runs[i] for i in unknown], self._script.in_full)
+                for i, reply in zip(unknown, again, strict=True):
+                    replies[i] = reply
         except BaseException:
             await self.close()  # or a late reply would answer the next batch
             raise
-        if FAILED in reply:
-            await self.close()  # it may lead to a primary that has become a replica
-        return reply
+        return replies
 
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
 
-    async def _exchange(self, batch: Call) -> Any:
-        connection = self._connection
-        self.silent_ticks = 0
+    async def _connect(self) -> None:
         # Once sent, a call is never sent again: so a closed socket must be noticed first.
-        if not await self._is_open():
-            await self.close()
-            await connection.connect()
-            self.silent_ticks = 0
-        await connection.send_packed_command(self._script.by_digest(batch), False)
         try:
-            return await connection.read_response()
-        except NoScriptError:
-            self.silent_ticks = 0
-            await connection.send_packed_command(self._script.in_full(batch), False)
-            return await connection.read_response()
-
-    async def _is_open(self) -> bool:
-        try:
-            return self._connection.is_connected and not await self._connection.can_read()
+            usable = self._connection.is_connected and not await self._connection.can_read()
         except redis.ConnectionError:
-            return False
+            usable = False
+        if self.suspect or not usable:
+            self.suspect, self.silent_ticks = False, 0
+            await self.close()
+            await self._connection.connect()
+
+    async def _exchange(self, runs: Sequence[Run], pack: Callable[[Call], bytes]) -> list[Any]:
+        self.silent_ticks = 0
+        commands = [ASKING + pack(call) if asking else pack(call) for call, asking in runs]
+        await self._connection.send_packed_command(commands, False)
+        replies = []
+        for _, asking in runs:
+            try:
+                if asking:
+                    await self._connection.read_response()
+            except redis.ResponseError:
+                pass  # the run's own reply follows all the same
+            try:
+                replies.append(await self._connection.read_response())
+            except redis.ResponseError as error:
+                replies.append(error)
+        return replies

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ._batcher import Batcher
 from ._endpoint import Endpoint
-from ._script import Script
+from ._script import Answer, Call, Script
 
 
 class _Tenant(NamedTuple):
@@ -25,6 +25,9 @@ class Loops:
     def current(self) -> Batcher | None:
         tenant = self._tenants.get((os.getpid(), asyncio.get_running_loop()))
         return tenant and tenant.batcher
+
+    async def run(self, call: Call, slot: int = 0, asking: bool = False) -> Answer:
+        return await (self.current() or await self.enter()).submit(call, slot, asking)
 
     async def enter(self) -> Batcher:
         """Make the running loop's batcher."""

@@ -9,10 +9,13 @@ from paceline.plugin import Context, Storage
 
 @hookimpl
 def paceline_storages() -> dict[str, Callable[[Any, Context], Storage]]:
-    return dict.fromkeys(("redis", "rediss", "redis+unix", "unix"), _open)
+    fleets = [
+        f"{scheme}+{kind}" for scheme in ("redis", "rediss") for kind in ("sentinel", "cluster")
+    ]
+    return dict.fromkeys(["redis", "rediss", "redis+unix", "unix", *fleets], _open)
 
 
 def _open(target: Any, context: Context) -> Storage:
-    from ._storage import RedisStorage
+    from ._opening import open_redis
 
-    return RedisStorage(target, context)
+    return open_redis(target, context)

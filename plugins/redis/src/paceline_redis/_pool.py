@@ -9,8 +9,8 @@ from redis.exceptions import NoScriptError
 
 from paceline import StorageError
 
-from ._endpoint import Endpoint
-from ._script import FAILED, Answer, Call, Script
+from ._endpoint import REDIRECTIONS, Endpoint
+from ._script import ASKING, Answer, Call, Script
 
 _MAX_CONNECTIONS = 32
 
@@ -35,54 +35,64 @@ class Pool:
         self._connections = _Connections()
         self._timeouts = 0
 
-    def run(self, call: Call) -> Answer:
+    def run(self, call: Call, asking: bool = False) -> Answer:
         connections = self._connections
         if connections.process != os.getpid():  # the parent's sockets are not ours to use
             connections = self._connections = _Connections()
         timeouts = self._timeouts
         connections.permits.get()
+        connection = None
         try:
             if self._timeouts != timeouts:
                 raise StorageError("Redis timed out while this call waited for a connection")
-            return self._run_on_idle(connections.idle, call)
-        finally:
-            connections.permits.put(None)
-
-    def close(self) -> None:
-        idle, self._connections = self._connections.idle, _Connections()
-        for connection in idle:
-            connection.disconnect()
-
-    def _run_on_idle(self, idle: list[redis.Connection], call: Call) -> Answer:
-        try:
-            connection = idle.pop()
-        except IndexError:
-            connection = self._endpoint.connection()
-        try:
-            answer: Answer = self._exchange(connection, call)
-            if answer[1] == FAILED:
-                connection.disconnect()  # it may lead to a primary that has become a replica
+            try:
+                connection = connections.idle.pop()
+            except IndexError:
+                connection = self._endpoint.connection()
+            answer = self._exchange(connection, call, asking)
+            if type(answer) is bytes:
+                self._distrust(connection)
             return answer
         except BaseException as error:
-            connection.disconnect()  # or a late reply would answer the next caller
-            if isinstance(error, redis.TimeoutError):
-                self._timeouts += 1
+            if connection is not None and not isinstance(error, REDIRECTIONS):
+                self._timeouts += isinstance(error, redis.TimeoutError)
+                self._distrust(connection)
             if isinstance(error, redis.RedisError | OSError):
                 raise self._endpoint.failure(error) from None
             raise
         finally:
-            idle.append(connection)
+            if connection is not None:
+                connections.idle.append(connection)
+            connections.permits.put(None)
 
-    def _exchange(self, connection: Any, call: Call) -> Any:
+    def close(self) -> None:
+        connections = self._connections
+        while connections.process == os.getpid():
+            try:
+                connections.idle.pop().disconnect()
+            except IndexError:
+                break
+
+    def _distrust(self, connection: redis.Connection) -> None:
+        """A late reply could answer the next caller, and the server may have been demoted."""
+        connection.disconnect()
+        self.close()
+
+    def _exchange(self, connection: Any, call: Call, asking: bool) -> Answer:
         # Once sent, a call is never sent again: so a closed socket must be noticed first.
         try:
             if connection.is_connected and connection.can_read():
                 connection.disconnect()
         except redis.ConnectionError:
             connection.disconnect()
-        connection.send_packed_command(self._script.by_digest(call), False)
-        try:
-            return connection.read_response()
-        except NoScriptError:
-            connection.send_packed_command(self._script.in_full(call), False)
-            return connection.read_response()
+        pack = self._script.by_digest
+        while True:
+            if asking:
+                connection.send_packed_command((ASKING,), False)
+                connection.read_response()
+            connection.send_packed_command((pack(call),), False)
+            try:
+                answer: Answer = connection.read_response()[0]
+                return answer
+            except NoScriptError:
+                pack = self._script.in_full

@@ -2,21 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from typing import Any, TypeAlias
 
-from hiredis import pack_command
+import hiredis
 
 from paceline.plugin import NEVER, Algorithm
 
 Call: TypeAlias = tuple[list[bytes], list[bytes | int]]
 """One operation's share of the script's KEYS and ARGV."""
 
-Answer: TypeAlias = tuple[int, int, Any]
-"""Redis's time, then 1 or 0 and the standings, or `FAILED` and an error's text."""
+Answer: TypeAlias = list[int] | bytes
+"""The script's reply to one call: figures, or an error's text."""
 
-FAILED = -1
+_pack: Callable[[Any], Any] = hiredis.pack_command
+ASKING: bytes = _pack((b"ASKING",))
 
 
 def source_for(algorithms: Mapping[str, Algorithm]) -> str:
@@ -29,17 +30,17 @@ def source_for(algorithms: Mapping[str, Algorithm]) -> str:
 
 
 class Script:
-    def __init__(self, source: str) -> None:
-        self._source = source.encode()
+    def __init__(self, algorithms: Mapping[str, Algorithm]) -> None:
+        self._source = source_for(algorithms).encode()
         self._sha = hashlib.sha1(self._source, usedforsecurity=False).hexdigest().encode()
 
-    def by_digest(self, call: Call) -> Sequence[bytes]:
+    def by_digest(self, call: Call) -> bytes:
         keys, arguments = call
-        command: Any = (b"EVALSHA", self._sha, len(keys), *keys, *arguments)
-        return (pack_command(command),)
+        command: bytes = _pack((b"EVALSHA", self._sha, len(keys), *keys, *arguments))
+        return command
 
-    def in_full(self, call: Call) -> Sequence[bytes]:
+    def in_full(self, call: Call) -> bytes:
         """The command for a server that answered NOSCRIPT, and so has not run the call."""
         keys, arguments = call
-        command: Any = (b"EVAL", self._source, len(keys), *keys, *arguments)
-        return (pack_command(command),)
+        command: bytes = _pack((b"EVAL", self._source, len(keys), *keys, *arguments))
+        return command

@@ -1,15 +1,14 @@
-"""Allowances kept in Redis, on Redis's clock."""
+"""Allowances kept in one Redis server, on its clock."""
 
 from collections.abc import Sequence
 
-from paceline import Decision, StorageError
-from paceline.plugin import Charge, Context, StorageSettings
+from paceline import Decision
+from paceline.plugin import Charge, Context, Receipt
 
 from ._endpoint import Endpoint
-from ._layout import Layout
-from ._loops import Loops
-from ._pool import Pool
-from ._script import FAILED, Answer, Script, source_for
+from ._layout import Layout, decision_from
+from ._script import Script
+from ._server import Server
 
 
 class RedisStorage:
@@ -17,49 +16,30 @@ class RedisStorage:
 
     can_fail = True
 
-    def __init__(self, target: object, context: Context) -> None:
-        endpoint = Endpoint(target, context.config)
-        script = Script(source_for(context.algorithms))
-        self._layout = Layout(context.config[StorageSettings].prefix, context.algorithms)
-        self._pool = Pool(endpoint, script)
-        self._loops = Loops(endpoint, script)
+    def __init__(self, endpoint: Endpoint, context: Context) -> None:
+        server = Server(endpoint, Script(context.algorithms))
+        self._layout = Layout(context)
+        self._run, self._loops = server.pool.run, server.loops
+        self.close, self.aclose = server.pool.close, server.aclose
 
-    def decide(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        call = self._layout.charging(b"spend" if spend else b"look", charges)
-        return _decision(charges, self._pool.run(call))
+    def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        return decision_from(self._run(self._layout.deciding(charges, spend, patience)), charges)
 
-    def refund(self, decision: Decision) -> Decision:
-        call = self._layout.charging(b"refund", decision.charges, decision.now)
-        return _decision(decision.charges, self._pool.run(call))
+    def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        return decision_from(self._run(self._layout.settling(charges, receipts)), charges)
 
     def clear(self, key: str) -> bool:
-        return _decision((), self._pool.run(self._layout.clearing(key))).allowed
+        return decision_from(self._run(self._layout.clearing(key)), ()).allowed
 
-    def close(self) -> None:
-        self._pool.close()
-
-    async def adecide(self, charges: Sequence[Charge], spend: bool) -> Decision:
-        call = self._layout.charging(b"spend" if spend else b"look", charges)
+    async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        call = self._layout.deciding(charges, spend, patience)
         batcher = self._loops.current() or await self._loops.enter()
-        return _decision(charges, await batcher.submit(call))
+        return decision_from(await batcher.submit(call), charges)
 
-    async def arefund(self, decision: Decision) -> Decision:
-        call = self._layout.charging(b"refund", decision.charges, decision.now)
-        batcher = self._loops.current() or await self._loops.enter()
-        return _decision(decision.charges, await batcher.submit(call))
+    async def asettle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        return decision_from(
+            await self._loops.run(self._layout.settling(charges, receipts)), charges
+        )
 
     async def aclear(self, key: str) -> bool:
-        batcher = self._loops.current() or await self._loops.enter()
-        return _decision((), await batcher.submit(self._layout.clearing(key))).allowed
-
-    async def aclose(self) -> None:
-        self.close()
-        if batcher := self._loops.current():
-            await batcher.close()
-
-
-def _decision(charges: Sequence[Charge], answer: Answer) -> Decision:
-    now, outcome, detail = answer
-    if outcome == FAILED:
-        raise StorageError(detail.decode(errors="replace"))
-    return Decision(outcome == 1, charges, detail, now)
+        return decision_from(await self._loops.run(self._layout.clearing(key)), ()).allowed

@@ -1,0 +1,55 @@
+"""A named limiter that is a function: it chooses each caller's rules."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ._blocking import awaited
+from ._cache import remember
+from ._charges import BoundRule, check_stack
+from ._policy import Charge
+from ._request import Request
+from ._rule import Chooser, Reference, Rule, Rules, amended, entries_of
+
+if TYPE_CHECKING:
+    from ._planner import Planner
+
+
+@attrs.frozen(eq=False)
+class Choice:
+    _planner: "Planner"
+    _reference: Reference
+    _choose: Chooser
+    _route: str | None
+    _method: str | None
+    _bound: dict[Any, list[BoundRule]] = attrs.field(factory=dict, init=False)
+
+    by_user = False  # not known until it has chosen
+
+    @property
+    def label(self) -> str:
+        return self._reference.name
+
+    async def charges(self, request: Request) -> Sequence[Charge]:
+        rules = await awaited(self._choose(request))
+        name = tuple(rules) if type(rules) is list else rules
+        if name is None or name == ():
+            return ()
+        try:
+            bound = self._bound[name]
+        except (KeyError, TypeError):
+            bound = remember(self._bound, name, self._bind(rules))
+        return [charge for rule in bound for charge in await rule.charges(request)]
+
+    def _bind(self, rules: Rules) -> list[BoundRule]:
+        # The chosen limiter takes this one's name, so that an upgrade keeps what was spent.
+        chosen = {entry.name for entry in entries_of(rules) if isinstance(entry, Reference)}
+        renamed = [
+            amended(rule, Rule(name=self.label)) if rule.name in {None, *chosen} else rule
+            for rule in self._planner.rules(rules)
+        ]
+        changed = [amended(rule, self._reference.changes) for rule in renamed]
+        bound = self._planner.bound(changed, self._route, self._method)
+        check_stack([rule.policy for rule in bound])
+        return bound

@@ -1,0 +1,113 @@
+"""Deciding a stack of charges in Python, for any storage that can lay out its entries.
+
+storage.lua in the Redis plugin is its twin.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._decision import Decision
+from ._policy import NEVER, Charge, Policy, Receipt, Standing, costless
+
+
+class Entry:
+    """One key's state under one policy, with the outcome of its last decision.
+
+    Nothing is admitted until `not_before`, and the meter is never asked about an earlier time.
+    That one field is both a lockout and the end of a queue of booked charges.
+    """
+
+    __slots__ = (
+        "decided_at",
+        "due",
+        "kept",
+        "key",
+        "not_before",
+        "policy",
+        "rank",
+        "standing",
+        "state",
+    )
+
+    decided_at: int
+    standing: Standing
+    due: int
+    rank: int
+
+    def __init__(self, key: str, policy: Policy, state: Any = None, not_before: int = 0) -> None:
+        self.key = key
+        self.policy = policy
+        self.state = state
+        self.not_before = not_before
+        self.kept = False
+
+
+class Ledger:
+    """Entries by policy id and key. Its owner sees to it that one call runs at a time."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, dict[str, Entry]] = {}
+
+    def add(self, entry: Entry) -> None:
+        self.entries.setdefault(entry.policy.id, {})[entry.key] = entry
+        entry.kept = True
+
+    def decide(  # noqa: C901 - every request comes this way, and a call costs more than a branch
+        self, charges: Sequence[Charge], spend: bool, patience: int, now: int, delay: int = 0
+    ) -> Decision:
+        longest = 0
+        steps = []
+        for key, policy, cost in charges:
+            try:
+                entry = self.entries[policy.id][key]
+            except KeyError:
+                entry = Entry(key, policy)
+            if entry.not_before <= now:
+                standing, state = policy.meter.step(entry.state, now, cost)
+            else:
+                standing, state = _look(entry, policy, now, cost), None
+            if standing[0] > longest and not policy.shadow:
+                longest = standing[0]
+            steps.append((entry, policy, standing, state))
+        if longest and longest <= patience:
+            booked = self.decide(charges, spend, 0, now + longest, longest)
+            booked.delay = longest
+            return booked
+
+        standings = []
+        for entry, policy, standing, state in steps:
+            not_before = entry.not_before
+            if standing[0]:
+                if policy.lockout and standing[0] != NEVER and not_before <= now:
+                    wait = max(standing[0], policy.lockout)
+                    standing, not_before = (wait, 0, max(standing[2], wait)), now + wait
+            elif longest:
+                standing, state = _look(entry, policy, now, 0), None
+            elif delay and state is not None:
+                not_before = now
+            standings.append(standing)
+            if spend:
+                entry.policy, entry.standing, entry.decided_at = policy, standing, now
+                entry.not_before = not_before
+                if state is not None:
+                    entry.state = state
+                    if not entry.kept:
+                        self.add(entry)
+        return Decision(not longest, charges, standings, now)
+
+    def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt], now: int) -> Decision:
+        for (key, policy, cost), receipt in zip(charges, receipts, strict=True):
+            entry = self.entries.get(policy.id, {}).get(key) or Entry(key, policy)
+            entry.state = policy.meter.settle(
+                entry.state, max(now, entry.not_before), cost, receipt
+            )
+            if entry.state is not None and not entry.kept:
+                entry.standing, entry.decided_at = _look(entry, policy, now, 0), now
+                self.add(entry)
+        return self.decide(costless(charges), True, 0, now)
+
+
+def _look(entry: Entry, policy: Policy, now: int, cost: int) -> Standing:
+    delay = max(0, entry.not_before - now)
+    (wait, remaining, reset), _ = policy.meter.step(entry.state, now + delay, cost)
+    return min(wait + delay, NEVER) if cost else 0, 0 if delay else remaining, reset + delay

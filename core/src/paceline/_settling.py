@@ -1,0 +1,61 @@
+"""Changing what an allowed decision cost. Each of its charges is settled at most once."""
+
+from collections.abc import Iterator, Mapping
+
+from ._contracts import Decider
+from ._decision import Decision
+from ._errors import unknown_name
+from ._joining import joined
+from ._locks import fork_safe_lock
+from ._policy import Charge, Receipt
+
+_LOCK = fork_safe_lock()
+
+
+def open_charges(decision: Decision) -> Iterator[tuple[Decision, Charge, Receipt]]:
+    """Yield each charge that was made and is not settled, with the part that made it."""
+    for part in decision.parts or (decision,):
+        for charge, (wait, _, reset) in zip(part.charges, part.standings, strict=True):
+            if part.allowed and not wait and charge not in part.settled:
+                yield part, charge, Receipt(charge[2], part.now, part.now + reset, part.degraded)
+
+
+def as_only_a_look(decision: Decision) -> Decision:
+    """Mark a decision as having nothing to settle."""
+    for part in decision.parts or (decision,):
+        part.settled = frozenset(part.charges)
+    return decision
+
+
+async def settle(storage: Decider, decision: Decision, costs: Mapping[Charge, int]) -> Decision:
+    """Give some charges their final costs. Return the decision as it then stands."""
+    parts, charges, receipts = [], [], []
+    with _LOCK:
+        for part, charge, receipt in open_charges(decision):
+            if charge in costs:
+                part.settled |= {charge}
+                if costs[charge] != receipt.cost:
+                    parts.append(part)
+                    charges.append((charge[0], charge[1], costs[charge]))
+                    receipts.append(receipt)
+    if charges:
+        revision = await storage.asettle(charges, receipts)
+        for part in set(parts):
+            part.revisions += (revision,)
+    return joined([decision])
+
+
+async def hand_back(storage: Decider, decision: Decision) -> Decision:
+    return await settle(storage, decision, dict.fromkeys(decision.charges, 0))
+
+
+def estimates(decision: Decision, name: str | None) -> list[Charge]:
+    """The charges that `Limiter.settle` means: a rule that counts requests is no estimate."""
+    charges = list(decision.charges)
+    if name is not None:
+        names = {policy.name for _, policy, _ in charges if policy.name}
+        if charges and name not in names:
+            raise unknown_name("rule of this decision", name, names)
+        return [charge for charge in charges if charge[1].name == name]
+    counted = [charge for charge in charges if not charge[1].leased] or charges
+    return [charge for charge in counted if charge[1].states_cost or charge[2] != 1] or counted
