@@ -1,9 +1,12 @@
 """Everything that a limiter is built from, as plugins see it."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Self
 
 from . import _builtins
+from ._api_contract import Contract
 from ._config.config import Config
 from ._config.source import Source
 from ._contracts import Clock, Emitter, RuleOption, Storage
@@ -11,6 +14,7 @@ from ._drivers import DriverFactory, HeaderStyle
 from ._log import Log
 from ._plugins import Plugins, Registry
 from ._policy import Algorithm
+from ._rule import Rule
 
 
 class Context:
@@ -42,3 +46,21 @@ class Context:
         self.key_resolvers: Registry[Callable[..., str | None]] = gather(
             "paceline_key_resolvers", "key resolver", context=self
         )
+        self.commands: Registry[Callable[[], Any]] = gather("paceline_commands", "command")
+        self._contract_readers = gather("paceline_contracts", "contract")
+
+    @classmethod
+    def from_config(cls, source: str | os.PathLike[str] | Mapping[str, Any] | None) -> Self:
+        """Read a configuration without building a limiter, as a command may need to."""
+        return cls(Source.load(source), (), Log(), None)
+
+    @cached_property
+    def contracts(self) -> list[Contract]:
+        return [read(self) for read in self._contract_readers.values()]
+
+    def check_rules(self, rules: Iterable[Rule]) -> None:
+        """Raise `ConfigError` unless one request could meet these rules."""
+        from ._binding import Binder  # these two are built on a context
+        from ._planner import Planner
+
+        Planner(Binder(self), {}).plan(rules)

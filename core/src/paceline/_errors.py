@@ -5,12 +5,19 @@ from collections.abc import Collection
 
 # Names that belong to our own plugins, so that an error can say what to install.
 _EXTRAS = {
-    "redis": "redis",
-    "rediss": "redis",
-    "redis+unix": "redis",
-    "unix": "redis",
-    "resilience": "breaker",
-    "on_failure": "breaker",
+    name: extra
+    for extra, names in {
+        "breaker": "resilience on_failure",
+        "driver-extension": "extension",
+        "driver-headers": "headers draft-06 draft-07 draft-11 draft-12",
+        "openapi": "openapi contract",
+        "quotas": "fixed_window sliding_counter calendar concurrency timezone",
+        "redis": "redis rediss unix redis+unix "
+        "redis+sentinel rediss+sentinel redis+cluster rediss+cluster",
+        "sqlite": "sqlite",
+        "telemetry": "prometheus opentelemetry statsd",
+    }.items()
+    for name in names.split()
 }
 
 
@@ -25,7 +32,7 @@ class StorageError(Exception):
 def unknown_name(kind: str, name: str, known: Collection[str]) -> ConfigError:
     """Build the error for a name that nothing provides."""
     sentences = [f"unknown {kind} {name!r}."]
-    if name in _EXTRAS:
+    if name in _EXTRAS and (kind == "driver" or name not in ("headers", "extension")):
         sentences.append(f"It comes with the {_EXTRAS[name]!r} extra (paceline-{_EXTRAS[name]}).")
     elif nearest := difflib.get_close_matches(name, known, n=1):
         sentences.append(f"Did you mean {nearest[0]!r}?")

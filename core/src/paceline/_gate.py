@@ -4,12 +4,15 @@ from collections.abc import Collection
 
 import attrs
 
+from ._api_contract import Operation
+from ._cache import remember
+from ._charges import BoundRule, check_stack
 from ._errors import ConfigError
 from ._limiter import Limiter
 from ._marks import Marks, take_unreached
 from ._paths import PathIndex
-from ._pattern import Pattern, tidy_path
-from ._planner import Plan, remember
+from ._pattern import Pattern, may_overlap, tidy_path
+from ._planner import Plan
 from ._rule import Entry, Rules, entries_of
 
 
@@ -55,19 +58,30 @@ class Gate:
                 self._configured.append(each)
                 self._index.add(each.pattern.path, each)
         limiter._planner.plan(self._app_wide)
+        self.contracts = limiter.context.contracts
+        self._enforced = [contract for contract in self.contracts if contract.operations]
+        self._finders = [contract.finder(()) for contract in self._enforced]
 
-    def plan(self, route: Route | None, method: str, path: str) -> tuple[str | None, Plan]:
+    def plan(
+        self, route: Route | None, method: str, path: str, root: str = ""
+    ) -> tuple[str | None, Plan]:
         """Return the name of the request's route, and its rules.
 
         `route` is None where the adapter cannot see the app's routing; the first `[[routes]]`
-        entry that matches then stands for it. A route with no template is a missing path.
+        entry or operation that matches then stands for it. A route with no template is a missing
+        path. `root` is where the app is mounted: ASGI's `root_path` or WSGI's `SCRIPT_NAME`.
         """
         name = route.name if route else None
         matched = self._matching(route, method, path) if self._configured else ()
+        operation = None
+        for find in self._finders:
+            operation = operation or find(route, method, path, root)
         if route is None and matched:
             name = matched[0].pattern.text
+        elif route is None and operation:
+            name = operation.name
         planner = self._limiter._planner
-        plan = planner.request_plans.get((self, route, method, matched))
+        plan = planner.request_plans.get((self, route, method, matched, operation))
         if plan is None:
             shared = [entry for each in matched for entry in each.entries]
             marks = route.marks if route else Marks()
@@ -76,7 +90,10 @@ class Gate:
             plan = planner.plan(
                 [*shared, *(route.shared if route else ())], marks.entries, name, method
             )
-            remember(planner.request_plans, (self, route, method, matched), plan)
+            if operation:
+                plan += self._plan_of(operation)
+                check_stack([each.policy for each in plan if isinstance(each, BoundRule)])
+            remember(planner.request_plans, (self, route, method, matched, operation), plan)
         return name, plan
 
     def verify(self, routes: Collection[Route], has_user: bool) -> None:
@@ -86,6 +103,10 @@ class Gate:
             _refuse_user_rules(planner.plan(self._app_wide))
             for each in self._configured:
                 _refuse_user_rules(planner.plan(each.entries))
+            for contract in self._enforced:
+                for operation in contract.operations:
+                    _refuse_user_rules(self._plan_of(operation))
+        self._finders = [contract.finder(routes) for contract in self._enforced]
         for route in routes:
             try:
                 own = planner.plan(route.shared, route.marks.entries, route.name)
@@ -100,7 +121,7 @@ class Gate:
         """Log the likely mistakes that leave something unlimited. Call it once, at start-up."""
         log = self._limiter.context.log
         marked = any(route.marks.entries or route.shared for route in routes)
-        if not (marked or self._app_wide or self._configured):
+        if not (marked or self._app_wide or self._configured or self._enforced):
             log.warning("the limiter is installed with no rule, so nothing is limited")
         if handlers := take_unreached():
             log.warning("@limit has no effect where no installed route leads", handlers=handlers)
@@ -109,10 +130,16 @@ class Gate:
             unmatched = [
                 each.pattern.text
                 for each in self._configured
-                if not any(_may_overlap(each.pattern.path, template) for template in templates)
+                if not any(may_overlap(each.pattern.path, template) for template in templates)
             ]
             if unmatched:
                 log.warning("[[routes]] entries match no route of the app", match=unmatched)
+            for contract in self._enforced:
+                contract.report(routes)
+
+    def _plan_of(self, operation: Operation) -> Plan:
+        # Under its own name, since one route of the app may serve many operations.
+        return self._limiter._planner.plan(operation.shared, operation.own, operation.name)
 
     def _matching(self, route: Route | None, method: str, path: str) -> tuple[_Configured, ...]:
         if route is None:
@@ -137,14 +164,3 @@ def _refuse_user_rules(plan: Plan) -> None:
                 f"the rule {rule.label} is by user, but nothing says "
                 "who the user is: give user= where the limiter is installed"
             )
-
-
-def _may_overlap(pattern: str, template: str) -> bool:
-    """Whether some path could match both, judged segment by segment."""
-    ours, theirs = pattern.split("/"), template.split("/")
-    for one, other in zip(ours, theirs, strict=False):
-        if "*" in one or ":path}" in other:
-            return True
-        if one != other and "{" not in one + other:
-            return False
-    return len(ours) == len(theirs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
+from ._api_contract import Contract
 from ._contracts import (
     Emitter,
     KeyResolver,
@@ -59,6 +60,14 @@ class Hooks(Protocol):
     @_hookspec
     def paceline_header_styles(self) -> Mapping[str, HeaderStyle]:
         """The choices for `response.headers`."""
+
+    @_hookspec
+    def paceline_contracts(self) -> Mapping[str, Callable[["Context"], Contract]]:
+        """Readers of an API's contract, each called once as a limiter is built."""
+
+    @_hookspec
+    def paceline_commands(self) -> Mapping[str, Callable[[], Any]]:
+        """Subcommands of `paceline`, each a function that imports and returns a click command."""
 
     @_hookspec
     def paceline_emitters(self) -> Mapping[str, Callable[["Context"], Emitter]]:

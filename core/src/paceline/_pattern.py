@@ -17,6 +17,17 @@ def tidy_path(path: str) -> str:
     return _SLASHES.sub("/", path).removesuffix("/") or "/"
 
 
+def may_overlap(pattern: str, template: str) -> bool:
+    """Whether some path could match both, judged segment by segment."""
+    ours, theirs = pattern.split("/"), template.split("/")
+    for one, other in zip(ours, theirs, strict=False):
+        if "*" in one or ":path}" in other:
+            return True
+        if one != other and "{" not in one + other:
+            return False
+    return len(ours) == len(theirs)
+
+
 @attrs.frozen
 class Pattern:
     """Optional methods, then a path in which `{name}` is one segment and `*` is any text."""

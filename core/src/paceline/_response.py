@@ -44,17 +44,27 @@ class Responder:
         with context.config.blaming("response.headers"):
             styles = [context.header_styles.named(name) for name in settings.headers]
         self._styles: list[HeaderStyle] = styles if settings.include_headers else []
-        self._refusals = {status: _problem(status, settings.message) for status in (429, 503)}
+        self._relays = [each.relay for each in context.contracts if each.relay is not None]
+        self._header_relays = self._relays if settings.include_headers else []
+        self._may_repeat = len(self._styles) + len(self._header_relays) > 1
+        self._message = settings.message
+        self._refusals = {status: _problem(status, settings.message, {}) for status in (429, 503)}
 
     def headers(
         self, decision: Decision | None, request: Request, sent: Mapping[str, str]
     ) -> list[tuple[str, str]]:
         """The headers for any response. `sent` are the app's own, by lower-case name."""
+        if decision is not None and _is_silent(decision):
+            decision = None
         headers: list[tuple[str, str]] = []
+        for relay in self._header_relays:
+            headers += relay.headers(decision, sent)
         if decision is None:
             return headers
         for style in self._styles:
             headers += style(decision)
+        if self._may_repeat:
+            headers = _first_of_each_name(headers)
         if not decision.allowed:
             _, (wait, _, _) = decision.binding()
             if wait != NEVER:
@@ -63,14 +73,30 @@ class Responder:
         return headers
 
     def refusal(self, decision: Decision, request: Request) -> Refusal:
+        members = {k: v for relay in self._relays for k, v in relay.body(decision).items()}
+        if members:
+            return _problem(decision.refusal_status, self._message, members)
         return self._refusals[decision.refusal_status]
 
 
-def _problem(status: int, message: str) -> Refusal:
+def _is_silent(decision: Decision) -> bool:
+    """Whether no rule applied, or only shadows, of which callers are told nothing."""
+    charges = decision.charges
+    return not charges or (charges[0][1].shadow and decision.limit is None)
+
+
+def _first_of_each_name(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    unique: dict[str, tuple[str, str]] = {}
+    for header in headers:
+        unique.setdefault(header[0].lower(), header)
+    return list(unique.values())
+
+
+def _problem(status: int, message: str, members: Mapping[str, object]) -> Refusal:
     """An RFC 9457 problem document."""
     title = HTTPStatus(status).phrase
     document = {"type": "about:blank", "title": title, "status": status, "detail": message}
-    return Refusal(status, "application/problem+json", json.dumps(document).encode())
+    return Refusal(status, "application/problem+json", json.dumps({**document, **members}).encode())
 
 
 def _whole_seconds(microseconds: int) -> int:

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import attrs
 
+DEFAULT_WINDOW = "default"
+
 
 def _in_utc(moment: datetime | None) -> datetime | None:
     if moment is not None and moment.utcoffset() is None:
@@ -15,8 +17,9 @@ def _in_utc(moment: datetime | None) -> datetime | None:
 class Window:
     """The state of one allowance. A driver leaves as None what an API does not publish."""
 
-    name: str = "default"
-    limit: int | None = None
+    name: str = DEFAULT_WINDOW
+    limit: float | None = None
+    """A whole number, unless an API publishes a fraction."""
     window_seconds: float | None = None
     remaining: int | None = None
     reset: datetime | None = attrs.field(default=None, converter=_in_utc)

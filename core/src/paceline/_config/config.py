@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
 from .._errors import ConfigError, unknown_name
@@ -24,6 +25,8 @@ class Config:
     def __init__(self, source: Source, sections: Mapping[str, type]) -> None:
         self._source = source
         self._classes = sections
+        self.path = source.path
+        """The file that was read, if any."""
         with self.blaming(""):
             data = table(source.data)
             known = [*sections, "limiters", "routes"]
@@ -47,6 +50,11 @@ class Config:
     def from_environment(self, cls: type[T]) -> T:
         """Read a settings class that has variables but no section."""
         return read_section(self._source, cls.__name__, cls, {})
+
+    def from_file(self, path: Path, section: str, cls: type[T]) -> T:
+        """Read one section of another file."""
+        source = Source.load(path)
+        return read_section(source, section, cls, source.data.get(section, {}))
 
     @contextmanager
     def blaming(self, path: str) -> Iterator[None]:

@@ -24,13 +24,14 @@ class Source:
     data: Mapping[str, Any] = attrs.field(repr=False)
     name: str = "configuration"
     environ: Mapping[str, str] | None = attrs.field(default=None, repr=False)
+    path: Path | None = None
     referenced: set[str] = attrs.field(factory=set, init=False)
 
     @classmethod
     def load(cls, source: str | os.PathLike[str] | Mapping[str, Any] | None) -> "Source":
         if source is None or isinstance(source, Mapping):
             return cls(source or {}, environ=dict(os.environ))
-        return cls(_read_toml(Path(source)), os.fspath(source), dict(os.environ))
+        return cls(_read_toml(Path(source)), os.fspath(source), dict(os.environ), Path(source))
 
     def variable(self, name: str) -> str | None:
         """Return a variable's value. An empty one counts as unset, as in a shell's `:-`."""

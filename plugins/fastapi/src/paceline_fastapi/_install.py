@@ -8,6 +8,7 @@ from paceline.adapter import Gate, Rules
 from paceline_asgi import OnRefusal, UserSource
 
 from ._edge import EDGE_ATTRIBUTE, Edge
+from ._publish import Publisher
 
 
 def install(
@@ -33,12 +34,16 @@ def install(
         raise ConfigError("this app already has a limiter")
     if app.middleware_stack is not None:
         raise ConfigError("install the limiter before the app starts, not in its lifespan")
-    edge = Edge(app, Gate(limiter, rules), user, on_refusal)
+    gate = Gate(limiter, rules)
+    edge = Edge(app, gate, user, on_refusal)
     setattr(app, EDGE_ATTRIBUTE, edge)
+    publisher = Publisher(edge, gate, own_body=on_refusal is not None)
+    publisher.attach(app)
     build_stack = app.build_middleware_stack
 
     # Around the whole stack, where `add_middleware` cannot reach: a 500 needs its headers too.
     def build_with_edge() -> ASGIApp:
+        publisher.attach(app)
         edge.app = build_stack()
         return edge
 

@@ -1,0 +1,16 @@
+"""The `paceline` command, and what plugins build their subcommands from."""
+
+from ._main import main
+from ._options import config_option, json_option
+from ._output import console, plain, print_json, print_line, print_table
+
+__all__ = [
+    "config_option",
+    "console",
+    "json_option",
+    "main",
+    "plain",
+    "print_json",
+    "print_line",
+    "print_table",
+]

@@ -1,0 +1,50 @@
+"""Printing. Text from files and callers is never taken for markup or control codes."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_UNBOUNDED_WIDTH = 10_000
+
+
+def plain(value: object) -> str:
+    """Return a value's text, with whatever a terminal would act on spelt out as an escape."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def console() -> "Console":
+    """A rich console on standard output. It wraps no line that goes to a file or a pipe."""
+    from rich.console import Console  # --json has no use for it
+
+    made = Console(markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = _UNBOUNDED_WIDTH
+    return made
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_line(text: object = "", colour: str | None = None) -> None:
+    click.secho(plain(text), fg=colour)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich import box
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    headings = (Column(name, overflow="fold") for name in columns)
+    table = Table(*headings, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console().print(table)

@@ -1,0 +1,14 @@
+"""Rate-limit headers: under any names, and in the styles of the IETF drafts."""
+
+from ._driver import HeadersDriver, header_fields
+from ._live import LiveWindow
+from ._periods import in_seconds, period_named, read_period
+
+__all__ = [
+    "HeadersDriver",
+    "LiveWindow",
+    "header_fields",
+    "in_seconds",
+    "period_named",
+    "read_period",
+]

@@ -1,0 +1,88 @@
+"""One window's live figures under the names that a mapping gives them."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import datetime
+
+from paceline import ConfigError, Window
+
+from ._periods import period_named, read_period
+from ._resets import WRITERS, checked_format, customary_format, read_reset
+
+_LONGEST_VALUE = 1024
+_AMOUNT = r"(?P<amount>[0-9]{1,18}(?:\.[0-9]{1,18})?)"
+_REMAINING = re.compile(_AMOUNT + r"\s*(?:,.*)?")  # a repeated header arrives joined by commas
+_LIMIT = re.compile(_AMOUNT + r"\s*(?:/(?P<period>[^,;]+))?(?:[,;].*)?")
+_EARLY_POLICY = re.compile(r"(?:^|,)\s*([0-9]+)\s*;\s*(?:w|window)=([0-9]+)")
+
+
+class LiveWindow:
+    """Reads and writes a window wherever its fields are kept: in headers, or in a body."""
+
+    def __init__(self, name: str, fields: Mapping[str, str]) -> None:
+        self.name = name
+        self._fields = fields
+        stated = fields.get("reset_format")
+        self._stated_format = checked_format(stated) if stated else None
+        self._format = self._stated_format or customary_format(fields.get("reset", ""))
+
+    def read(self, value_of: Callable[[str], object], now: datetime) -> Window | None:
+        """Return None if `value_of` finds none of the window's figures."""
+        limit, remaining, reset, period = (
+            _text(value_of(self._fields[key])) if key in self._fields else None
+            for key in ("limit", "remaining", "reset", "window")
+        )
+        if limit is None and remaining is None and reset is None:
+            return None
+        amount, own_period = _read_limit(limit or "")
+        left = _REMAINING.fullmatch(remaining or "")
+        return Window(
+            name=self.name,
+            limit=amount,
+            window_seconds=_seconds(own_period or period) or period_named(self.name),
+            remaining=int(left["amount"].partition(".")[0]) if left else None,
+            reset=read_reset(reset or "", self._stated_format, now),
+        )
+
+    def write(self, window: Window, now: datetime) -> list[tuple[str, float | str]]:
+        """Return each mapped field that the window has a figure for."""
+        fields = self._fields
+        written: list[tuple[str, float | str]] = []
+        if window.limit is not None:
+            written.append((fields["limit"], window.limit))
+        if window.remaining is not None and "remaining" in fields:
+            written.append((fields["remaining"], window.remaining))
+        if window.reset is not None and "reset" in fields:
+            if self._format is None:
+                raise ConfigError(
+                    f"{fields['reset']!r} does not say how the reset is spelt: "
+                    f"set reset_format to one of {', '.join(WRITERS)}"
+                )
+            written.append((fields["reset"], WRITERS[self._format](window.reset, now)))
+        if window.window_seconds is not None and "window" in fields:
+            written.append((fields["window"], window.window_seconds))
+        return written
+
+
+def _text(value: object) -> str | None:
+    if value is None:
+        return None
+    text = str(value).strip()
+    return text if len(text) <= _LONGEST_VALUE else ""
+
+
+def _read_limit(text: str) -> tuple[float | None, str | None]:
+    """Read `100`, `0.5`, `150/15m` or `100, 100;w=10` into an amount and a period."""
+    match = _LIMIT.fullmatch(text)
+    if match is None:
+        return None, None
+    whole, _, fraction = match["amount"].partition(".")
+    amount = float(match["amount"]) if fraction.strip("0") else int(whole)
+    return amount, match["period"] or dict(_EARLY_POLICY.findall(text)).get(whole)
+
+
+def _seconds(period: str | None) -> float | None:
+    with suppress(ConfigError):
+        return read_period(period) if period else None
+    return None

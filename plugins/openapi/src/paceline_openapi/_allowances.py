@@ -1,0 +1,85 @@
+"""An app's rules as a contract would declare them, so that enforcing it gives the same limits."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from paceline import Rule
+from paceline.driver import BoundRule, Driver, Served
+from paceline.plugin import SECOND, Policy
+from paceline_driver_extension import rate_text
+from paceline_driver_headers import in_seconds
+
+from ._relay import fit
+
+Place = tuple[str, str]
+"""An operation's method and path."""
+
+
+def declarations(served: Sequence[Served], driver: Driver) -> dict[Place, list[Rule]]:
+    """Return each operation's rules, named after their windows and grouped if shared."""
+    allowances: dict[tuple[str, str], dict[Place, BoundRule]] = {}
+    for each in served:
+        for rule in filter(_can_be_stated, each.rules):
+            # Under `by="route"` alone, one policy holds an allowance for each route.
+            scope = each.path if rule.policy.by == "route" else ""
+            uses = allowances.setdefault((rule.policy.id, scope), {})
+            twin = uses.get((each.method, each.path), rule)
+            uses[each.method, each.path] = min(twin, rule, key=_strictness)
+    always_group = any("group" in fields for fields in driver.windows.values())
+    declared: dict[Place, dict[str, Rule]] = {(each.method, each.path): {} for each in served}
+    groups: set[str] = set()
+    # An operation's own rules get first choice of the mapping's windows.
+    for uses in sorted(allowances.values(), key=len):
+        policy = next(iter(uses.values())).policy
+        taken = {name.lower() for place in uses for name in declared[place]}
+        window = next(name for name in _names(policy, driver) if name.lower() not in taken)
+        parts = policy.by.split("+")
+        sharing: dict[str, Any] = {"by": policy.by}
+        if len(uses) > 1 or "route" not in parts or always_group:
+            group = next(name for name in _numbered(policy.name or "shared") if name not in groups)
+            groups.add(group)
+            by = "+".join(part for part in parts if part != "route") or "global"
+            sharing = {"by": by, "group": group}
+        for place, rule in uses.items():
+            declared[place][window] = _declaration(rule, window, sharing, driver)
+    return {place: list(rules.values()) for place, rules in declared.items()}
+
+
+def _can_be_stated(rule: BoundRule) -> bool:
+    """A document has no words for what a function decides."""
+    functions = rule.when, rule.cost, rule.policy.count_if
+    return not any(map(callable, functions)) and rule.policy.by != "function"
+
+
+def _strictness(rule: BoundRule) -> tuple[int, int]:
+    return rule.policy.rate.amount, 0 if callable(rule.cost) else -rule.cost
+
+
+def _names(policy: Policy, driver: Driver) -> Iterator[str]:
+    """Yield the names that a policy's window could take, the best first."""
+    seconds = policy.rate.window / SECOND
+    fitness = {window: fit(window, policy.name, seconds) for window in driver.windows}
+    yield from sorted(filter(fitness.get, fitness), key=lambda window: -fitness[window])
+    period = rate_text(policy.rate).partition("/")[2]
+    own_name = (policy.name or period).rpartition(":")[2] or period
+    yield from (name for name in _numbered(own_name) if name not in driver.windows)
+
+
+def _numbered(name: str) -> Iterator[str]:
+    yield name
+    yield from (f"{name}-{number}" for number in count(2))
+
+
+def _declaration(rule: BoundRule, window: str, sharing: dict[str, Any], driver: Driver) -> Rule:
+    policy = rule.policy
+    keywords = {"algorithm": policy.algorithm, **sharing}
+    if rule.cost != 1 or "cost" in driver.windows.get(window, ()):
+        keywords["cost"] = rule.cost
+    if policy.meter.capacity != policy.rate.amount:
+        keywords["burst"] = policy.meter.capacity
+    if policy.lockout:
+        keywords["lockout"] = in_seconds(policy.lockout)
+    if "timezone" in policy.options:
+        keywords["timezone"] = str(policy.options["timezone"])
+    return Rule(rate_text(policy.rate), name=window, **keywords)

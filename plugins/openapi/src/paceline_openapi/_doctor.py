@@ -1,0 +1,124 @@
+"""Examining a document and the configuration that reads it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+
+from paceline import ConfigError, Limiter, Window
+from paceline.driver import Driver, ResponseSettings
+from paceline.plugin import Context
+from paceline_driver_headers import in_seconds
+
+from ._conventions import Conventions
+from ._document import Document, DocumentedOperation
+from ._field_checks import can_list_fields, mapped_names, missing_fields, unclaimed_fields
+from ._files import DocumentError, Location
+from ._findings import Finding, gathered, unreadable
+from ._limits import OperationLimits, rate_of
+from ._refusals import Refusals
+from ._settings import OpenApiSettings, document_path
+from ._thresholds import Thresholds
+
+_FIELD_CHECKS = ("missing-field", "near-spelling", "unclaimed-field")
+_DRIVER_CHECKS = ("unreadable-threshold", "unenforceable", "missing-429", *_FIELD_CHECKS)
+_DOCUMENT_CHECKS = ("broken-ref", "429-headers-differ", "429-body-differs", *_DRIVER_CHECKS)
+
+
+@attrs.define
+class Report:
+    windows: dict[DocumentedOperation, list[Window]] = attrs.field(factory=dict)
+    with_429: set[DocumentedOperation] = attrs.field(factory=set)
+    distinct_429: int = 0
+    findings: list[Finding] = attrs.field(factory=list)
+    skipped: dict[str, str] = attrs.field(factory=dict)
+    """Why each check that could not run did not."""
+
+    def skip(self, checks: tuple[str, ...], reason: str) -> None:
+        self.skipped = dict.fromkeys(checks, reason) | self.skipped
+
+
+def examine(document: Path | None, config: Path | None) -> Report:
+    """Whatever is wrong is a finding. Only having no document to look at is an error."""
+    report = Report()
+    context = conventions = None
+    try:
+        context = Context.from_config(config)
+        conventions = Conventions(context)
+    except ConfigError as error:
+        code = "bad-configuration" if context is None else "bad-mapping"
+        message = str(error).removeprefix(f"{config}: ").rstrip(".")
+        mend = "Correct the configuration."
+        report.findings.append(Finding("error", code, message, mend, Location(str(config or ""))))
+        context = context or Limiter("memory://").context
+    if report.findings and not (document or context.config[OpenApiSettings].document):
+        report.skip(_DOCUMENT_CHECKS, "no document is known")
+        return report
+    path = document_path(context.config, document)
+    try:
+        _examine_document(report, Document(path, context.config), conventions, context)
+    except DocumentError as error:
+        report.findings.append(unreadable(error))
+        report.skip(_DOCUMENT_CHECKS, "the document cannot be read")
+    report.findings = gathered(report.findings)
+    return report
+
+
+def _examine_document(
+    report: Report, document: Document, conventions: Conventions | None, context: Context
+) -> None:
+    refusals = Refusals(document)
+    report.windows = {operation: [] for operation in document.operations}
+    report.with_429, report.distinct_429 = refusals.operations, refusals.distinct
+    report.findings += [*document.findings, *refusals.findings]
+    if conventions is None or not conventions.drivers:
+        reason = "no driver is configured" if conventions else "the configuration is faulty"
+        report.skip(_DRIVER_CHECKS, reason)
+        return
+    drivers = conventions.drivers
+    thresholds = Thresholds(document, drivers[0], context)
+    report.findings += thresholds.findings
+    for operation, limits in zip(document.operations, thresholds.contract, strict=True):
+        report.windows[operation] = _windows(operation, limits, drivers)
+    report.findings += _without_429(report, document)
+    for driver in filter(can_list_fields, drivers):
+        report.findings += missing_fields(document, driver)
+    if all(map(can_list_fields, drivers)):
+        report.findings += unclaimed_fields(document, _claimed(conventions, context))
+    else:
+        report.skip(_FIELD_CHECKS, "the driver does not list a document's fields")
+
+
+def _windows(
+    operation: DocumentedOperation, limits: OperationLimits, drivers: list[Driver]
+) -> list[Window]:
+    declared = [
+        Window(name=str(rule.name), limit=rate.amount, window_seconds=in_seconds(rate.window))
+        for rule in limits.rules
+        for rate in [rate_of(rule)]
+    ]
+    return declared or [each for driver in drivers for each in driver.promised(operation.scopes)]
+
+
+def _without_429(report: Report, document: Document) -> Iterator[Finding]:
+    lacking = [each for each in document.operations if each not in report.with_429]
+    if limited := [each for each in lacking if report.windows[each]]:
+        yield Finding(
+            "warning",
+            "missing-429",
+            "a limited operation does not declare a 429",
+            "Declare the 429 once and $ref it from each.",
+            limited[0].location / "responses",
+            tuple(each.name for each in limited),
+        )
+
+
+def _claimed(conventions: Conventions, context: Context) -> list[str]:
+    """The mapped fields and, where no mapping names headers, those of `response.headers`."""
+    names = [name for driver in conventions.drivers for name in mapped_names(driver)]
+    if not conventions.header_writers:
+        decision = Limiter("memory://").peek("", "1/s")
+        with context.config.blaming("response.headers"):
+            for style in context.config[ResponseSettings].headers:
+                names += [name for name, _ in context.header_styles.named(style)(decision)]
+    return names

@@ -1,0 +1,134 @@
+"""Holding a mapping against the fields that a document really has."""
+
+import re
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from difflib import SequenceMatcher, get_close_matches
+from functools import cache
+
+from paceline.driver import Driver, Field
+from paceline_driver_extension import OWN_KEY, extension_fields
+from paceline_driver_headers import header_fields
+
+from ._document import Document, DocumentedOperation
+from ._files import Location
+from ._findings import Finding
+from ._nodes import Node
+
+_ABOUT_LIMITS = re.compile(r"rate.?limit|throttl|quota(?!t)")
+_SEPARATORS = re.compile(r"[-_ ]|\Ax-")
+_MAX_TYPOS = 2
+
+
+def _headers_and_extensions(scope: Node) -> list[Field]:
+    return header_fields(scope) + extension_fields(scope)
+
+
+def mapped_names(driver: Driver) -> list[str]:
+    return [
+        name
+        for fields in driver.windows.values()
+        for key, name in fields.items()
+        if key != "reset_format"
+    ]
+
+
+def can_list_fields(driver: Driver) -> bool:
+    return driver.fields({}) is not None
+
+
+def missing_fields(document: Document, driver: Driver) -> Iterator[Finding]:
+    """Find the mapped fields that appear nowhere, or that an operation misspells."""
+    mapped = {name.lower(): name for name in mapped_names(driver)}
+    seen: dict[str, str] = {}
+
+    @cache
+    def meant(name: str) -> list[str]:
+        return [] if name in mapped else [each for each in mapped if _is_near(name, each)]
+
+    fields_of = _once_each(lambda scope: driver.fields(scope) or [])
+    for operation in document.operations:
+        present: set[str] = set()
+        for scope in operation.scopes:  # a misspelling hides behind no outer scope's field
+            fields = fields_of(scope)
+            present.update(name for name in mapped if name in fields)
+            for name, field in fields.items():
+                seen[name] = field.name
+                for lacking in (each for each in meant(name) if each not in present):
+                    yield Finding(
+                        "error",
+                        "near-spelling",
+                        f"{field.name!r} is not the mapped field {mapped[lacking]!r}",
+                        "Spell them alike, or map it to a window of its own.",
+                        _location(field, operation),
+                        (operation.name,),
+                    )
+    for name in (name for name in mapped if name not in seen):
+        nearest = get_close_matches(name, seen.keys() - mapped.keys(), n=1)
+        mend = f"Did you mean {seen[nearest[0]]!r}?" if nearest else "Declare it, or unmap it."
+        message = f"the mapped field {mapped[name]!r} appears nowhere in the document"
+        yield Finding("error", "missing-field", message, mend, document.location)
+
+
+def unclaimed_fields(
+    document: Document,
+    claimed: Collection[str],
+    fields: Callable[[Node], list[Field] | None] = _headers_and_extensions,
+) -> Iterator[Finding]:
+    """Find the headers and extensions that speak of limits, and that nothing reads or writes."""
+    names = {name.lower() for name in claimed}
+    roots = {name.partition(".")[0] for name in names if "." in name}
+    first: dict[str, Finding] = {}
+
+    def is_unclaimed(field: Field) -> bool:
+        name = field.name.lower()
+        root, dot, _ = name.partition(".")
+        if name in names or root == OWN_KEY or name.endswith("-policy"):
+            return False
+        if dot and root in roots:  # beside a mapped field, only a figure is a likely limit
+            return _holds_figure(field)
+        return _ABOUT_LIMITS.search(name) is not None
+
+    fields_of = _once_each(lambda scope: list(filter(is_unclaimed, fields(scope) or [])))
+    for operation in document.operations:
+        for scope in operation.scopes:
+            for name, field in fields_of(scope).items():
+                message = f"{field.name!r} speaks of limits, but no window claims it"
+                mend = "Map it to a window, or remove it."
+                found = Finding(
+                    "warning", "unclaimed-field", message, mend, _location(field, operation)
+                )
+                yield first.setdefault(name, found).about(operation.name)
+
+
+def _once_each(fields: Callable[[Node], Sequence[Field]]) -> Callable[[Node], dict[str, Field]]:
+    """List a scope's fields by lower-case name, only once though operations share the scope."""
+    listed: dict[Hashable, dict[str, Field]] = {}
+
+    def fields_of(scope: Node) -> dict[str, Field]:
+        if scope.identity not in listed:
+            listed[scope.identity] = {field.name.lower(): field for field in fields(scope)}
+        return listed[scope.identity]
+
+    return fields_of
+
+
+def _holds_figure(field: Field) -> bool:
+    try:
+        value = field.holder[field.key]
+    except ValueError:
+        return False
+    return isinstance(value, str | int | float) and str(value)[:1].isdigit()
+
+
+def _location(field: Field, operation: DocumentedOperation) -> Location:
+    holder = field.holder
+    return holder.location_of(field.key) if isinstance(holder, Node) else operation.location
+
+
+def _is_near(one: str, other: str) -> bool:
+    one, other = _SEPARATORS.sub("", one), _SEPARATORS.sub("", other)
+    if abs(len(one) - len(other)) > _MAX_TYPOS:
+        return False
+    alike = sum(block.size for block in SequenceMatcher(None, one, other).get_matching_blocks())
+    # In a short name, two letters are another word.
+    return max(len(one), len(other)) - alike <= min(_MAX_TYPOS, len(other) // 4)

@@ -1,0 +1,99 @@
+"""Reporting a limiter's state, and an upstream's, in the contract's own terms."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import attrs
+
+from paceline import Decision, Window
+from paceline.driver import DEFAULT_WINDOW, Driver
+from paceline.plugin import SECOND
+from paceline_driver_headers import in_seconds, period_named
+
+from ._conventions import Conventions
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@lru_cache(maxsize=4096)
+def fit(window: str, name: str | None, seconds: float | None) -> int:
+    """How well an allowance stands for a mapping's window: by name, by period, or 0 for not."""
+    if window == DEFAULT_WINDOW:
+        return 1
+    if name and f":{name}".lower().endswith(f":{window}".lower()):  # it may follow a group's
+        return 2
+    return int(seconds is not None and seconds == period_named(window))
+
+
+class MappedRelay:
+    def __init__(self, conventions: Conventions) -> None:
+        self._header_writers = conventions.header_writers
+        self._body_writers = conventions.body_writers
+        self._upstream = conventions.upstream
+
+    def headers(self, decision: Decision | None, sent: Mapping[str, str]) -> list[tuple[str, str]]:
+        if not self._header_writers or (decision is None and self._upstream is None):
+            return []
+        now = datetime.now(UTC) if decision is None else _moment(decision.now)
+        theirs = self._upstream.read(sent, now) if self._upstream else []
+        return [
+            header
+            for driver in self._header_writers
+            for header in driver.write(_windows(driver, decision, theirs), now)
+        ]
+
+    def body(self, decision: Decision) -> dict[str, Any]:
+        members: dict[str, Any] = {}
+        for driver in self._body_writers:
+            members |= driver.write_body(_windows(driver, decision, []), _moment(decision.now))
+        return members
+
+
+def _windows(driver: Driver, decision: Decision | None, theirs: Sequence[Window]) -> list[Window]:
+    """Fill each of the mapping's windows with whichever allowance is closest to exhaustion."""
+    if not driver.windows:
+        return [*([] if decision is None else decision.windows), *theirs]
+    windows = []
+    for name in driver.windows:
+        own = None if decision is None else _own_window(name, decision)
+        if theirs:
+            lone = len(driver.windows) == 1
+            candidates = [
+                attrs.evolve(each, name=name)
+                for each in theirs
+                if fit(name, each.name, each.window_seconds) or (lone and not each.window_seconds)
+            ]
+            own = min([own, *candidates] if own else candidates, key=_room, default=None)
+        if own:
+            windows.append(own)
+    return windows
+
+
+def _own_window(name: str, decision: Decision) -> Window | None:
+    best, chosen = None, None
+    for (_, policy, _), (wait, remaining, reset) in zip(
+        decision.charges, decision.standings, strict=True
+    ):
+        fitness = fit(name, policy.name, policy.rate.window / SECOND)
+        rank = fitness, wait, -remaining, reset
+        if fitness and not policy.shadow and (best is None or rank > best):
+            best, chosen = rank, policy
+    if best is None or chosen is None:
+        return None
+    return Window(
+        name=name,
+        limit=chosen.meter.capacity,
+        window_seconds=in_seconds(chosen.rate.window),
+        remaining=-best[2],
+        reset=_moment(decision.now + best[3]),
+    )
+
+
+def _room(window: Window) -> tuple[bool, int | None]:
+    return window.remaining is None, window.remaining
+
+
+def _moment(microseconds: int) -> datetime:
+    return _EPOCH + timedelta(0, 0, microseconds)

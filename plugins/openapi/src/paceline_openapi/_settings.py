@@ -1,0 +1,111 @@
+"""The `[openapi]` section, and the `[contract]` section that `paceline build` writes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import attrs
+
+from paceline import Rule
+from paceline.driver import Driver
+from paceline.plugin import Config, Context
+
+from ._limits import OperationLimits
+
+FORMAT = 1
+"""The version of `[contract]`. Every later release must read every earlier version."""
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"expected a table, not {type(value).__name__}")
+    return dict(value)
+
+
+Table = Annotated[Any, _table]
+
+
+@attrs.frozen
+class Convention:
+    """A driver, and what the API calls its fields."""
+
+    driver: str | None = None
+    mapping: Table = attrs.field(factory=dict)
+    reset_format: str | None = None
+    """For each window that states none."""
+
+    def build(self, context: Context, section: str) -> Driver | None:
+        with context.config.blaming(f"{section}.driver"):
+            if self.driver is None:
+                if self.mapping:
+                    raise ValueError("a mapping needs a driver, such as 'headers' or 'extension'")
+                return None
+            factory = context.drivers.named(self.driver)
+        with context.config.blaming(f"{section}.mapping"):
+            return factory(self._with_format(self.mapping))
+
+    def _with_format(self, mapping: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.reset_format is None:
+            return mapping
+        if isinstance(mapping.get("reset"), str):
+            return {"reset_format": self.reset_format, **mapping}
+        return {
+            k: self._with_format(v) if isinstance(v, Mapping) else v for k, v in mapping.items()
+        }
+
+
+@attrs.frozen
+class OpenApiSettings(Convention):
+    document: str | None = None
+    enforce: bool = False
+    built: str | None = None
+    base_path: str | None = None
+    allow_folders: tuple[str, ...] = ()
+    publish: bool = True
+    relay: Convention = Convention()
+    upstream: Convention = Convention()
+
+
+def located(config: Config, name: str) -> Path:
+    """Paths are relative to the configuration's file."""
+    return (config.path.parent if config.path else Path()) / name
+
+
+def document_path(config: Config, given: Path | None = None) -> Path:
+    """Return the document that a command was given, or else the configured one."""
+    if given is not None:
+        return given
+    with config.blaming("openapi.document"):
+        if (named := config[OpenApiSettings].document) is None:
+            raise ValueError("no OpenAPI document is named")
+    return located(config, named)
+
+
+def _known_format(version: int) -> int:
+    if version != FORMAT:
+        raise ValueError(
+            f"this release reads format {FORMAT}, not {version}: "
+            "upgrade paceline-openapi, or run paceline build again"
+        )
+    return version
+
+
+@attrs.frozen
+class _BuiltOperation:
+    method: str
+    path: str
+    bases: list[str] = attrs.field(factory=lambda: [""])
+    rules: list[Annotated[Table, lambda keywords: Rule(**keywords)]] = attrs.field(factory=list)
+
+    def limits(self) -> OperationLimits:
+        return OperationLimits(self.method.upper(), self.path, tuple(self.bases), tuple(self.rules))
+
+
+@attrs.frozen
+class BuiltSettings:
+    format: Annotated[int, _known_format] | None = None
+    operations: list[_BuiltOperation] = attrs.field(factory=list)
+
+    def __attrs_post_init__(self) -> None:
+        if self.operations and self.format is None:
+            raise ValueError("format is required; paceline build writes it")
