@@ -30,6 +30,10 @@ Finder: TypeAlias = Callable[["Route | None", str, str, str], Operation | None]
 class Relay(Protocol):
     """Reports a limiter's state in the contract's own terms."""
 
+    @property
+    def has_headers(self) -> bool:
+        """If so, they take the place of the default style."""
+
     def headers(self, decision: Decision | None, sent: Mapping[str, str]) -> list[tuple[str, str]]:
         """Return headers for any response. `sent` are the app's own."""
 

@@ -43,9 +43,12 @@ class Responder:
         settings = context.config[ResponseSettings]
         with context.config.blaming("response.headers"):
             styles = [context.header_styles.named(name) for name in settings.headers]
-        self._styles: list[HeaderStyle] = styles if settings.include_headers else []
         self._relays = [each.relay for each in context.contracts if each.relay is not None]
-        self._header_relays = self._relays if settings.include_headers else []
+        header_relays = [relay for relay in self._relays if relay.has_headers]
+        if header_relays and settings.headers is ResponseSettings().headers:  # left at its default
+            styles = []
+        self._styles: list[HeaderStyle] = styles if settings.include_headers else []
+        self._header_relays = header_relays if settings.include_headers else []
         self._may_repeat = len(self._styles) + len(self._header_relays) > 1
         self._message = settings.message
         self._refusals = {status: _problem(status, settings.message, {}) for status in (429, 503)}

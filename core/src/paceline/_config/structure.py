@@ -67,7 +67,7 @@ def table(value: Any) -> dict[str, Any]:
     folded: dict[str, Any] = {}
     for key, item in value.items():
         if canonical(str(key)) in folded:
-            raise ValueError(f"{key!r} is given twice, in different spellings")
+            raise ConfigError(f"{key!r} is given twice, in different spellings")
         folded[canonical(str(key))] = item
     return folded
 

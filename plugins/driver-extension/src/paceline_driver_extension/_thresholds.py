@@ -53,7 +53,7 @@ def read_seconds(value: object) -> float:
 def read_rate(value: object) -> str:
     """Read `75/s`, `10_per_minute` or `100 requests per hour`."""
     text = _NOUN.sub("", _text(value).replace("_", " "))
-    if not re.search("/|per", text, re.IGNORECASE):
+    if not re.search(r"[0-9]\s*(/|per)", text, re.IGNORECASE):
         raise ConfigError(
             f"{shown(value)} is no threshold: write a whole number, or a rate such as 75/s"
         )

@@ -11,7 +11,8 @@ from ._periods import period_named, read_period
 from ._resets import WRITERS, checked_format, customary_format, read_reset
 
 _LONGEST_VALUE = 1024
-_AMOUNT = r"(?P<amount>[0-9]{1,18}(?:\.[0-9]{1,18})?)"
+# "1,000" is either a thousand or a list, so it is not read.
+_AMOUNT = r"(?P<amount>[0-9]{1,18}(?:\.[0-9]{1,18})?)(?!,[0-9]{3}(?:,|$))"
 _REMAINING = re.compile(_AMOUNT + r"\s*(?:,.*)?")  # a repeated header arrives joined by commas
 _LIMIT = re.compile(_AMOUNT + r"\s*(?:/(?P<period>[^,;]+))?(?:[,;].*)?")
 _EARLY_POLICY = re.compile(r"(?:^|,)\s*([0-9]+)\s*;\s*(?:w|window)=([0-9]+)")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, datetime, timedelta
 from email.utils import format_datetime, parsedate_to_datetime
 from typing import TypeAlias
 
@@ -72,18 +72,23 @@ def customary_format(field: str) -> str | None:
 def read_reset(text: str, stated_format: str | None, now: datetime) -> datetime | None:
     """Read any spelling. Only a number too small to be an epoch needs the format."""
     try:
-        if _NUMBER.fullmatch(text):
-            return _from_number(float(text), stated_format or "seconds", now)
-        if _DURATION.fullmatch(text):
-            parts = _DURATION_PART.findall(text)
-            return now + sum(float(amount) * _UNITS[unit] for amount, unit in parts) * _SECOND
-        if text[:1].isalpha():
-            moment = parsedate_to_datetime(text)
-            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        moment = datetime.fromisoformat(text.upper())
-        return moment.astimezone(UTC) if moment.tzinfo else None
+        moment = _moment(text, stated_format or "seconds", now)
     except (ValueError, OverflowError):
         return None
+    # Within these years, no time zone or rounding can overflow.
+    return moment if moment.tzinfo and MINYEAR < moment.year < MAXYEAR else None
+
+
+def _moment(text: str, reset_format: str, now: datetime) -> datetime:
+    if _NUMBER.fullmatch(text):
+        return _from_number(float(text), reset_format, now)
+    if _DURATION.fullmatch(text):
+        parts = _DURATION_PART.findall(text)
+        return now + sum(float(amount) * _UNITS[unit] for amount, unit in parts) * _SECOND
+    if text[:1].isalpha():
+        moment = parsedate_to_datetime(text)
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)  # HTTP's dates are in GMT
+    return datetime.fromisoformat(text.upper())
 
 
 def _from_number(number: float, reset_format: str, now: datetime) -> datetime:

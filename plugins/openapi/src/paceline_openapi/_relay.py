@@ -32,9 +32,10 @@ class MappedRelay:
         self._header_writers = conventions.header_writers
         self._body_writers = conventions.body_writers
         self._upstream = conventions.upstream
+        self.has_headers = bool(self._header_writers)
 
     def headers(self, decision: Decision | None, sent: Mapping[str, str]) -> list[tuple[str, str]]:
-        if not self._header_writers or (decision is None and self._upstream is None):
+        if decision is None and self._upstream is None:
             return []
         now = datetime.now(UTC) if decision is None else _moment(decision.now)
         theirs = self._upstream.read(sent, now) if self._upstream else []
