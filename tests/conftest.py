@@ -3,23 +3,22 @@ import os
 from contextlib import ExitStack, closing
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from structlog.testing import capture_logs
 
 from paceline import Limiter
 from tests.support.calls import AsyncCalls, SyncCalls
-from tests.support.servers import HAS_REDIS, FakeRedisServer, RedisServer
+from tests.support.servers import HAS_REDIS, NO_REDIS, FakeRedisServer, RedisServer
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.generate],  # shrinking through a server takes minutes
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
-
-NO_REDIS = "redis-server is not installed"
 
 
 def pytest_configure():
@@ -85,7 +84,22 @@ def fake_redis(_shared_fakeredis):
     return _shared_fakeredis
 
 
-@pytest.fixture(params=["real_redis", "fake_redis"])
+@pytest.fixture(scope="session")
+def _shared_real_redis():
+    if not HAS_REDIS:
+        pytest.skip(NO_REDIS)
+    with RedisServer() as server:
+        yield server.start()
+
+
+@pytest.fixture
+def shared_redis(_shared_real_redis):
+    """A real server for tests that only count on it."""
+    _shared_real_redis.admin.flushall()
+    return _shared_real_redis
+
+
+@pytest.fixture(params=["shared_redis", "fake_redis"])
 def any_redis(request):
     return request.getfixturevalue(request.param)
 

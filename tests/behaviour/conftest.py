@@ -1,14 +1,21 @@
 """Every test here runs on each storage, sync and async, on a clock that it controls."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 
-from paceline import Limiter
+from paceline import Limiter, Rule
 from tests.support.clock import Clock, source_on_test_clock
 
 
-@pytest.fixture(params=["memory", "real_redis", "fake_redis"])
-def server(request):
-    return None if request.param == "memory" else request.getfixturevalue(request.param)
+@pytest.fixture(params=["memory", "sqlite", "shared_redis", "fake_redis"])
+def server(request, tmp_path):
+    if request.param == "memory":
+        return SimpleNamespace(url="memory://", admin=None)
+    if request.param == "sqlite":
+        return SimpleNamespace(url=f"sqlite:///{tmp_path}/limits.db", admin=None)
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(autouse=True)
@@ -18,18 +25,26 @@ def _lua_on_the_test_clock(monkeypatch):
 
 @pytest.fixture
 def clock(server):
-    return Clock(server and server.admin)
+    clock = Clock(server.admin)
+    clock.advance(16 * 3600)  # to midnight on Saturday, 16 January 2027
+    return clock
 
 
 @pytest.fixture
 def limiter(server, clock, calling):
     # Without the breaker, a broken script cannot hide behind the fallback.
     config = {"resilience": {"enabled": False}, "storage": {"timeout": 20}}
-    limiter = Limiter(server.url if server else "memory://", config=config, clock=clock)
+    limiter = Limiter(server.url, config=config, clock=clock)
     yield calling(limiter)
     limiter.close()
 
 
-@pytest.fixture(params=["token_bucket", "sliding_window"])
+@pytest.fixture(params=["token_bucket", "sliding_window", "fixed_window", "sliding_counter"])
 def algorithm(request):
+    """Those that count over any window."""
     return request.param
+
+
+@pytest.fixture
+def rule(algorithm):
+    return partial(Rule, algorithm=algorithm)

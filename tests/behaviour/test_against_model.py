@@ -1,14 +1,17 @@
 """Random histories: each storage against the reference model, and Lua against Python."""
 
+from functools import partial
 from itertools import count
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from paceline import Limiter, Rule
 from paceline._rate import MAX_WINDOW
+from paceline.plugin import NEVER
 from tests.support.clock import START, Clock
-from tests.support.model import BucketModel, WindowModel
+from tests.support.model import MODELS, Stack
 
 WINDOWS = st.sampled_from([1000, 999_983, 60 * 10**6]) | st.integers(1000, MAX_WINDOW // 40)
 keys = (f"key {number}" for number in count())
@@ -16,16 +19,21 @@ keys = (f"key {number}" for number in count())
 
 @st.composite
 def rules_with_models(draw):
-    window = draw(WINDOWS)
-    if draw(st.booleans()):
-        amount = draw(st.integers(1, 12) | st.integers(1, 10**6))
-        keywords, model = {"algorithm": "sliding_window"}, WindowModel(amount, window)
-    else:
-        amount = draw(st.integers(1, 12) | st.integers(1, 10**12))
-        burst = draw(st.none() | st.integers(1, min(3 * amount, 10**12)))
-        keywords, model = {"burst": burst}, BucketModel(amount, window, burst)
-    rate = f"{amount}/{window // 10**6}.{window % 10**6:06}s"
-    return rate, keywords, model, window
+    algorithm, window = draw(st.sampled_from(list(MODELS))), draw(WINDOWS)
+    most = 10**6 if algorithm == "sliding_window" else 10**12
+    amount = draw(st.integers(1, 12) | st.integers(1, most))
+    bursts = st.integers(1, min(3 * amount, most)) if algorithm == "token_bucket" else st.nothing()
+    burst = draw(st.none() | bursts)
+    shadow, lockout = draw(st.sampled_from([(False, 0)] * 3 + [(True, 0), (False, window)]))
+    rule = partial(
+        Rule,
+        f"{amount}/{window // 10**6}.{window % 10**6:06}s",
+        algorithm=algorithm,
+        burst=burst,
+        shadow=shadow,
+        lockout=lockout / 10**6 or None,
+    )
+    return rule, MODELS[algorithm](amount, window, burst), shadow, lockout
 
 
 def up_to(most):
@@ -34,31 +42,28 @@ def up_to(most):
 
 
 @settings(max_examples=40)
-@given(stack=st.lists(rules_with_models(), min_size=1, max_size=3), data=st.data())
-def test_storage_agrees_with_the_model(limiter, clock, stack, data):
-    key = next(keys)
+@given(drawn=st.lists(rules_with_models(), min_size=1, max_size=3), data=st.data())
+def test_storage_agrees_with_the_model(limiter, clock, logs, drawn, data):
+    key, rules, stack = next(keys), [], Stack()
     clock.advance(microseconds=START - clock.microseconds)
-    rules = [Rule(rate, name=f"n{i}", **keywords) for i, (rate, keywords, _, _) in enumerate(stack)]
-    models = [model for _, _, model, _ in stack]
+    for rule, *modelled in drawn:
+        rules.append(rule(name=f"n{len(rules)}"))
+        stack.add(*modelled)
     for _ in range(15):
-        elapsed = data.draw(up_to(min(window for *_, window in stack)))
-        cost = data.draw(up_to(min(model.capacity for model in models)))
-        clock.advance(microseconds=elapsed)
-        for model in models:
-            model.advance(elapsed)
-        wait = max(model.wait(cost) for model in models)
-        if not wait and cost:
-            for model in models:
-                model.spend(cost)
-
+        clock.advance(microseconds=data.draw(up_to(min(model.window for model in stack.models))))
+        now, cost = clock.microseconds, data.draw(up_to(min(m.capacity for m in stack.models)))
+        waits = stack.attempt(now, cost)
         decision = limiter.attempt(key, rules, cost=cost)
-        assert (decision.allowed, decision.retry_after) == (not wait, wait / 10**6)
-        assert [tuple(standing[1:]) for standing in decision.standings] == [
-            (model.remaining(), model.wait(model.capacity)) for model in models
+        assert [tuple(standing) for standing in decision.standings] == [
+            (min(wait, NEVER), *stack.standing(model, now))
+            for model, wait in zip(stack.models, waits, strict=True)
         ]
+        real = [wait for rule, wait in zip(rules, waits, strict=True) if not rule.shadow]
+        assert decision.retry_after == max(real, default=0) / 10**6
 
 
-@settings(max_examples=100)
+@pytest.mark.parametrize("algorithm", [*MODELS, "concurrency"])
+@settings(max_examples=50)
 @given(window=WINDOWS, shadow=st.booleans(), locks=st.booleans(), data=st.data())
 def test_lua_agrees_with_python(any_redis, algorithm, window, shadow, locks, data):
     """Also where the model is silent: settling, booking, changed amounts, a clock set back."""
@@ -66,7 +71,7 @@ def test_lua_agrees_with_python(any_redis, algorithm, window, shadow, locks, dat
     config = {"resilience": {"enabled": False}, "storage": {"timeout": 20}}
     twins = [Limiter(url, config=config, clock=clock) for url in ("memory://", any_redis.url)]
     twins[0]._storage._table.sweep_at = float("inf")  # as Redis forgets nothing here either
-    most = data.draw(st.sampled_from([6, 40, 10**12 if algorithm == "token_bucket" else 10**6]))
+    most = data.draw(st.sampled_from([6, 40, 10**6 if algorithm == "sliding_window" else 10**12]))
     shape = {"window_seconds": window / 10**6, "algorithm": algorithm}
     extras = {"shadow": shadow, "lockout": window / 10**6 if locks else None}
     amount, made = most, []
@@ -87,7 +92,7 @@ def test_lua_agrees_with_python(any_redis, algorithm, window, shadow, locks, dat
             decisions = [twin.settle(d, cost=cost) for twin, d in zip(twins, pair, strict=True)]
         else:
             charges, _ = twins[0]._planner.key_charges(key, rules, cost)
-            patience = window if action == "book" else 0
+            patience = window if action == "book" and algorithm != "concurrency" else 0
             decisions = [
                 twin._storage.decide(charges, action != "peek", patience) for twin in twins
             ]

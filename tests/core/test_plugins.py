@@ -57,7 +57,9 @@ class Lifetime:
 
 
 def test_an_algorithm_works_on_every_storage(any_redis):
-    acme = plugin(algorithms={"lifetime": Lifetime}, rule_options={"bonus": int})
+    acme = plugin(
+        algorithms={"lifetime": Lifetime}, rule_options={"bonus": lambda value, _: int(value)}
+    )
     rule = Rule("1/ms", algorithm="lifetime", bonus="1")
     for url in "memory://", any_redis.url:
         limiter = Limiter(url, config={"resilience": {"enabled": False}}, plugins=[acme])

@@ -9,10 +9,12 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import redis
 
 HAS_REDIS = shutil.which("redis-server") is not None
+NO_REDIS = "redis-server is not installed"
 
 
 def free_port():
@@ -36,18 +38,23 @@ def is_listening(port):
 class RedisServer:
     """A real redis-server. `admin` is a client for looking at it."""
 
-    def __init__(self):
+    def __init__(self, **client_options):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
-        self.admin = redis.Redis.from_url(self.url)
+        self.admin = redis.Redis.from_url(self.url, **client_options)
         self._folder = tempfile.TemporaryDirectory()
         self._process = None
         self.socket_path = f"{self._folder.name}/redis.sock"
 
-    def start(self, *options):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+    def start(self, *options, config=""):
+        """With no arguments, start again as last time. `config` is the text of a file."""
+        file = Path(self._folder.name, "redis.conf")
+        if options or config or not file.exists():
+            self._options = options
+            file.write_text(config)
+        command = ["redis-server", file, "--bind", "127.0.0.1", "--port", str(self.port)]
         self._process = subprocess.Popen(
-            [*command, *options], cwd=self._folder.name, stdout=subprocess.DEVNULL
+            [*command, "--save", "", *self._options], cwd=file.parent, stdout=subprocess.DEVNULL
         )
         wait_until(lambda: self._process.poll() is not None or is_listening(self.port))
         assert self._process.poll() is None, "redis-server did not start"

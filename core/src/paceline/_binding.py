@@ -35,7 +35,7 @@ class Binder:
         by, key_of, scope = self._sharing(rule, route, per_route)
         algorithm = canonical(rule.algorithm or self._defaults.algorithm)
         meter_for = self._context.algorithms.named(algorithm)
-        options = self._options(rule)
+        options = self._options(rule, algorithm)
         cost = self._defaults.cost if rule.cost is None else rule.cost
         shadow = bool(rule.shadow) or self._context.config[LimitingSettings].shadow
         has_functions = any(map(callable, (rule.by, cost, rule.when)))
@@ -92,8 +92,8 @@ class Binder:
         seconds = rule.window_seconds or self._defaults.window_seconds
         return (Rate(amount, window_from_seconds(seconds)),)
 
-    def _options(self, rule: Rule) -> dict[str, Any]:
+    def _options(self, rule: Rule, algorithm: str) -> dict[str, Any]:
         declared = self._context.rule_options
         for keyword in rule.options.keys() - declared.keys():
             raise unknown_name("rule keyword", keyword, [*_RULE_KEYWORDS, *declared])
-        return {keyword: declared[keyword](value) for keyword, value in rule.options.items()}
+        return {name: declared[name](value, algorithm) for name, value in rule.options.items()}

@@ -76,8 +76,11 @@ class NamedKeyResolver(Protocol):
 Emitter: TypeAlias = Callable[[Event], None]
 """Is told of each event, on the thread or loop where it happens."""
 
-RuleOption: TypeAlias = Callable[[Any], Any]
-"""Checks the value of a further keyword of `Rule`, and returns it as policies will hold it."""
+RuleOption: TypeAlias = Callable[[Any, str], Any]
+"""Takes the value of a further keyword of `Rule`, and the name of the rule's algorithm.
+
+It returns the value as policies will hold it, or raises `ConfigError`.
+"""
 
 Clock: TypeAlias = Callable[[], int]
 """Nanoseconds since the epoch, as from `time.time_ns`."""

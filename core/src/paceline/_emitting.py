@@ -7,19 +7,29 @@ from typing import TYPE_CHECKING
 from ._config.settings import TelemetrySettings
 from ._contracts import Storage
 from ._decision import Decision
-from ._events import Decided
+from ._errors import StorageError
+from ._events import Decided, StorageFailed
 from ._log import Log
 from ._policy import Charge
+from ._text import canonical
 
 if TYPE_CHECKING:
     from ._context import Context
+
+_UNGUARDED = "storage"  # the domain of a failure that no breaker caught and reported
 
 
 def with_emitters(storage: Storage, context: "Context") -> Storage:
     """Wrap the storage only if there is someone to tell, so that silence costs nothing."""
     settings = context.config[TelemetrySettings]
     with context.config.blaming("telemetry.emitters"):
-        factories = {name: context.emitters.named(name) for name in settings.emitters}
+        factories = {canonical(name): context.emitters.named(name) for name in settings.emitters}
+    # One named `KIND:anything` was set up in code: it runs unasked, in place of the plain `KIND`.
+    for name, factory in context.emitters.items():
+        kind, attached, _ = name.partition(":")
+        if attached:
+            factories.pop(kind, None)
+            factories[name] = factory
     if not (settings.enabled and factories):
         return storage
     context.log.emitters = {name: build(context) for name, build in factories.items()}
@@ -27,6 +37,8 @@ def with_emitters(storage: Storage, context: "Context") -> Storage:
 
 
 class _Emitting:
+    """A policy with no `by` is a plugin's own bookkeeping and no rule, so nobody is told of it."""
+
     def __init__(self, storage: Storage, log: Log) -> None:
         self._storage = storage
         self._emit = log.emit
@@ -37,14 +49,22 @@ class _Emitting:
 
     def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
         start = perf_counter()
-        decision = self._storage.decide(charges, spend, patience)
-        if spend:
+        try:
+            decision = self._storage.decide(charges, spend, patience)
+        except StorageError as error:
+            self._emit(StorageFailed(_UNGUARDED, error))
+            raise
+        if spend and charges[0][1].by:
             self._emit(Decided(decision, perf_counter() - start))
         return decision
 
     async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
         start = perf_counter()
-        decision = await self._storage.adecide(charges, spend, patience)
-        if spend:
+        try:
+            decision = await self._storage.adecide(charges, spend, patience)
+        except StorageError as error:
+            self._emit(StorageFailed(_UNGUARDED, error))
+            raise
+        if spend and charges[0][1].by:
             self._emit(Decided(decision, perf_counter() - start))
         return decision

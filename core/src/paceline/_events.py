@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from ._decision import Decision
+from ._policy import Charge
 
 
 class Decided(NamedTuple):
@@ -10,6 +11,12 @@ class Decided(NamedTuple):
 
     decision: Decision
     seconds: float
+
+    @staticmethod
+    def resolver(charge: Charge) -> str:
+        """Say where a charge's key came from: its rule's `by`, or `key` if the app gave it."""
+        key, policy, _ = charge
+        return "key" if key.startswith(("=", "#")) else policy.by
 
 
 class StorageFailed(NamedTuple):

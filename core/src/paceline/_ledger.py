@@ -109,5 +109,6 @@ class Ledger:
 
 def _look(entry: Entry, policy: Policy, now: int, cost: int) -> Standing:
     delay = max(0, entry.not_before - now)
-    (wait, remaining, reset), _ = policy.meter.step(entry.state, now + delay, cost)
-    return min(wait + delay, NEVER) if cost else 0, 0 if delay else remaining, reset + delay
+    (_, remaining, reset), _ = policy.meter.step(entry.state, now + delay, 0)
+    wait = cost and min(delay + policy.meter.step(entry.state, now + delay, cost)[0][0], NEVER)
+    return wait, 0 if delay else remaining, reset + delay

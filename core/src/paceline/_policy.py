@@ -31,7 +31,7 @@ class Meter(Protocol):
     """An algorithm bound to one rule's numbers.
 
     A state is None until something is spent, and then a tuple of values that JSON can hold and
-    of `array("q")`s. A storage may hand it back as a list, and an array as a look-alike.
+    of `array("q")`s. A storage may hand back tuples as lists, and an array as a look-alike.
     """
 
     @property

@@ -12,7 +12,7 @@ from paceline import Limiter, Rule, StorageError
 from tests.support.calls import at_once
 from tests.support.clock import Clock
 from tests.support.proxy import Proxy
-from tests.support.servers import wait_until
+from tests.support.servers import RedisServer, wait_until
 
 QUICK = {"timeout": 0.2}
 PATIENT = {"timeout": 20}
@@ -182,3 +182,28 @@ def test_each_event_loop_is_counted_and_leaves_no_connection(real_redis, limiter
             (n, False) for n in range(10)
         ]
     wait_until(lambda: real_redis.admin.info()["connected_clients"] == 1)
+
+
+@pytest.mark.parametrize("algorithm", ["token_bucket", "sliding_window"])
+@pytest.mark.parametrize("fault", ["demoted", "full"])
+def test_a_redis_that_takes_no_writes(real_redis, limiter_on, calling, logs, fault, algorithm):
+    clock, admin, rule = Clock(), real_redis.admin, Rule("2/day", algorithm=algorithm)
+    limiter = calling(limiter_on(real_redis.url, clock))
+    limiter.attempt("spent", rule, cost=2)
+    with RedisServer() as never_started:
+        commands = {
+            "demoted": (f"REPLICAOF 127.0.0.1 {never_started.port}", "REPLICAOF NO ONE"),
+            "full": ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
+        }
+        admin.execute_command(*commands[fault][0].split())
+        connections = admin.info()["total_connections_received"]
+        seen = []
+        for _ in range(3):
+            assert not limiter.attempt("spent", rule)  # this needs no write, and proves nothing
+            seen.append(limiter.attempt("k", rule))
+        assert outcomes(seen) == [(True, True), (True, True), (False, True)]
+        assert logs[-1]["event"].startswith("circuit open")
+        assert admin.info()["total_connections_received"] - connections == 2
+        admin.execute_command(*commands[fault][1].split())
+    clock.advance(30)
+    assert outcomes([limiter.attempt("k", rule)]) == [(True, False)]

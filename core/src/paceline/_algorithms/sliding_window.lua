@@ -3,7 +3,6 @@
 -- State: "empty_at total before span", where `before` is the member of the oldest entry that
 -- counts, and `span` the time from it to the newest. Without a state, the log is void.
 
-local MAX_DEBT = 2e12
 local MOST_TRIMMED = 256 -- entries removed by one call, so that none holds Redis for long
 
 local function text(number)

@@ -49,7 +49,9 @@ class SlidingWindow:
         newest = times[end - 1]
         stamp = now if now > newest else newest  # stands still while a clock catches up
         if times[head] + window <= stamp:
-            head = bisect_right(times, stamp - window, head, end)
+            # Usually few have lapsed, and a long log may be costly to reach into.
+            near = head + 8 < end and times[head + 8] + window > stamp
+            head = bisect_right(times, stamp - window, head, head + 8 if near else end)
         remaining = capacity - total + before[head]
 
         if stamp - now > window:  # too far back to wait for: count it all as spent now

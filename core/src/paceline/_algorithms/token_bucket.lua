@@ -2,27 +2,7 @@
 -- held in two parts: tokens * window + part.
 -- State: "whole_at life tokens part", where life is whole_at less the stamp.
 
-local MAX_DEBT, LONGEST_REFILL = 2e12, 36530 * 86400e6
-
--- The quotient and remainder of (a * b + c) / d, exact however large a * b is.
-local function divide(a, b, c, d)
-  local product = a * b + c
-  if product < 2 ^ 52 then
-    local remainder = product % d
-    return (product - remainder) / d, remainder
-  end
-  local remainder, b_remainder = c % d, b % d
-  local quotient, b_quotient = (c - remainder) / d, (b - b_remainder) / d
-  while a > 0 do
-    if a % 2 == 1 then
-      a, quotient, remainder = a - 1, quotient + b_quotient, remainder + b_remainder
-      if remainder >= d then quotient, remainder = quotient + 1, remainder - d end
-    end
-    a, b_quotient, b_remainder = a / 2, b_quotient * 2, b_remainder * 2
-    if b_remainder >= d then b_quotient, b_remainder = b_quotient + 1, b_remainder - d end
-  end
-  return quotient, remainder
-end
+local LONGEST_REFILL = 36530 * 86400e6
 
 local function less(tokens, part, other_tokens, other_part, window)
   tokens, part = tokens - other_tokens, part - other_part

@@ -18,7 +18,7 @@ class Mode(Enum):
     CLOSED = "closed"
 
 
-def parse_mode(value: object) -> Mode:
+def parse_mode(value: object, algorithm: str) -> Mode:
     name = canonical(str(value)).removeprefix("fail_")
     try:
         return Mode(name)

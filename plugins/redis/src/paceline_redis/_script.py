@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import hiredis
 
-from paceline.plugin import NEVER, Algorithm
+from paceline.plugin import Algorithm
 
 Call: TypeAlias = tuple[list[bytes], list[bytes | int]]
 """One operation's share of the script's KEYS and ARGV."""
@@ -22,11 +22,15 @@ ASKING: bytes = _pack((b"ASKING",))
 
 def source_for(algorithms: Mapping[str, Algorithm]) -> str:
     """Join the storage's Lua with each algorithm's, which is run only by a call that needs it."""
-    parts = [f"local NEVER, ALGORITHMS = {NEVER}, {{}}"]
+    parts = [_source("prelude.lua")]
     for name in sorted(algorithms):
         parts.append(f"ALGORITHMS[{json.dumps(name)}] = function()\n{algorithms[name].lua}\nend")
-    parts.append(files(__package__).joinpath("storage.lua").read_text("utf-8"))
+    parts.append(_source("storage.lua"))
     return "\n".join(parts)
+
+
+def _source(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
 
 
 class Script:

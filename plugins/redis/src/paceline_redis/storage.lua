@@ -10,7 +10,7 @@
 -- Reply for each call, an error's text or a list: the time, the delay (-1 for a refusal), and
 --       each charge's wait, remaining and reset
 --
--- NEVER and ALGORITHMS are defined ahead of this file.
+-- prelude.lua and the algorithms come ahead of this file.
 
 local call, format = redis.call, string.format
 
@@ -66,7 +66,8 @@ local function step(charge, at, cost)
   if delay <= 0 then
     return policy.step(policy.arguments, charge.state, at, cost, charge.log)
   end
-  local wait, _, reset = policy.step(policy.arguments, charge.state, at + delay, cost, charge.log)
+  local wait = policy.step(policy.arguments, charge.state, at + delay, cost, charge.log)
+  local _, _, reset = policy.step(policy.arguments, charge.state, at + delay, 0, charge.log)
   return cost > 0 and math.min(wait + delay, NEVER) or 0, 0, reset + delay
 end
 
@@ -105,8 +106,9 @@ local function decide(charges, spend, patience, delay)
 
     if spend then
       changed = changed or charge.next_state
-      if charge.write_log then charge.write_log() end
+      -- The state goes first: a full Redis refuses a script's write only if none came before.
       if changed then write(charge, charge.next_state or charge.state) end
+      if charge.write_log then charge.write_log() end
       if charge.log then keep(charge.log, delay + reset, changed) end
       if reset > life then life = reset end
       written = written or changed

@@ -1,0 +1,108 @@
+"""Whether a request may go on: at the app's edge, once its user is known, and in its handler."""
+
+from typing import TYPE_CHECKING
+
+from .._blocking import awaited
+from .._decision import Decision, RateLimited, unlimited
+from .._gate import Route
+from .._keys import own_key
+from .._lists import CallerList
+from .._phases import Phases
+from .._rate import checked_cost
+from .._rule import Reference, Rules
+from .._visit import Visit
+from .request import LiveRequest
+from .site import Site
+
+if TYPE_CHECKING:
+    from .._aio import AsyncLimiter
+
+
+class Admission(Visit):
+    request: LiveRequest
+    refused = False
+    _route: Route | None = None
+
+    def __init__(self, site: Site, side: "AsyncLimiter", request: LiveRequest) -> None:
+        self.site = site
+        self.request = request
+        self.user = site.user
+        self._side = side
+        self._phases = Phases()
+
+    def meet(self, route: Route | None) -> None:
+        """Take up a route's rules. It is None where the app's routing cannot be seen."""
+        request, self._route = self.request, route
+        request.route, self.waiting = self.site.gate.plan(
+            route, request.method, request.path, request.root
+        )
+        request.awaits_user = False
+
+    async def admit(self, early: bool = False) -> bool:
+        """Decide the rules, and return whether the request may go on.
+
+        If it is `early`, ahead of authentication, those that need the user are left `waiting`.
+        """
+        if self.waiting and not self.request.awaits_user:
+            await self.gather(self.waiting)
+        if self.waiting and not early:
+            try:
+                await self._gather_for_user()
+            except Exception:  # a caller whom authentication rejects still pays the other rules
+                self.waiting = ()
+                if await self.admit():
+                    raise
+        if self.refused and self._allowed_by_list is None:
+            self.gathered = ()
+        else:
+            self.refused = not await self.decide()
+        # A refusal must wait for authentication if the user could be on the allow list.
+        return not self.refused or any(
+            isinstance(clause, CallerList) and clause.allows for clause in self.waiting
+        )
+
+    async def check(self, rules: Rules, key: str | None, cost: int | None) -> Decision:
+        """Decide some further rules. Raise `RateLimited` if they refuse."""
+        plan = self.site.limiter._planner.request_plan(self.request, rules)
+        later = self.waiting
+        await self.gather([clause for clause in plan if not isinstance(clause, CallerList)])
+        if self.waiting:
+            if self.user is None:
+                raise self.site.lacks_user(self.waiting[0].label)
+            await self._gather_for_user()
+        self.gathered = [
+            (
+                its_key if key is None else own_key(key),
+                policy,
+                its_cost if cost is None else checked_cost(cost),
+            )
+            for its_key, policy, its_cost in self.gathered
+        ]
+        await self.admit()
+        self.waiting = later
+        decision = self.decision_so_far()
+        if self.refused:
+            raise RateLimited(decision)
+        return decision
+
+    def decision_so_far(self) -> Decision:
+        decision = self.decision
+        return unlimited() if decision is None else decision
+
+    async def _gather_for_user(self) -> None:
+        request = self.request
+        if self.user is None:
+            self._refuse_to_guess()
+            request.identify_as(None)
+        else:
+            request.identify_as(await awaited(self.user(request.native)))
+        await self.gather(self.waiting)
+        request.identified = self.user is not None
+
+    def _refuse_to_guess(self) -> None:
+        """Where only other routes authenticate, a caller is anonymous to app-wide rules alone."""
+        entries = (*self._route.marks.entries, *self._route.shared) if self._route else ()
+        own = {entry.name for entry in entries if isinstance(entry, Reference)}
+        for clause in self.waiting:
+            if clause.label in own or not self.site.knows_users:
+                raise self.site.lacks_user(clause.label)

@@ -1,0 +1,47 @@
+"""A request that is on its way through an app, where its user may be learnt late."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from .._request import NotYetKnown, Request
+
+UserSource: TypeAlias = Callable[[Any], object]
+"""Takes the native request and returns the user, the user's id or None. It may be async."""
+
+
+class LiveRequest(Request):
+    """An adapter's subclass sets `method`, `path` and `peer`, and supplies the rest when read."""
+
+    root = ""
+    """Where the app is mounted."""
+    identified = False
+    awaits_user = False
+
+    @property
+    def user(self) -> object:
+        if not self.identified:
+            self.awaits_user = True
+            raise NotYetKnown
+        return self._user
+
+    def identify_as(self, user: object) -> None:
+        self._user, self.identified, self.awaits_user = user_id(user), True, False
+
+    def is_cross_origin(self) -> bool:
+        return "origin" in self.headers
+
+
+def user_id(user: object) -> object:
+    """Return the id of one of the frameworks' users, or None for an anonymous one."""
+    if user is None or isinstance(user, str | int | UUID):
+        return user
+    if not getattr(user, "is_authenticated", True):
+        return None
+    if isinstance(user, Mapping):
+        identity = user.get("id")
+    else:
+        identity = getattr(user, "pk", getattr(user, "id", None))
+    if identity is None:
+        raise TypeError(f"a {type(user).__name__} has no id; supply the user's id itself")
+    return identity if isinstance(identity, int | UUID) else str(identity)

@@ -1,0 +1,1 @@
+"""The algorithms `fixed_window`, `sliding_counter`, `calendar` and `concurrency`."""

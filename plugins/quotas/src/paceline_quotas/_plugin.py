@@ -1,0 +1,24 @@
+"""The entry point."""
+
+from paceline import hookimpl
+from paceline.plugin import Algorithm, RuleOption
+
+from ._calendar import Calendar, parse_timezone
+from ._concurrency import Concurrency
+from ._fixed_window import FixedWindow
+from ._sliding_counter import SlidingCounter
+
+
+@hookimpl
+def paceline_algorithms() -> dict[str, Algorithm]:
+    return {
+        "fixed_window": FixedWindow,
+        "sliding_counter": SlidingCounter,
+        "calendar": Calendar,
+        "concurrency": Concurrency,
+    }
+
+
+@hookimpl
+def paceline_rule_options() -> dict[str, RuleOption]:
+    return {"timezone": parse_timezone}

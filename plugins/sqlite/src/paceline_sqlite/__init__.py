@@ -1,0 +1,1 @@
+"""SQLite storage. Give `Limiter` a URL such as `sqlite:///limits.db`."""
