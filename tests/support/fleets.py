@@ -99,6 +99,8 @@ class Cluster(Fleet):
 
         wait_until(accepted)
         wait_until(lambda: replica.admin.info().get("master_link_status") == "up")
+        for node in self.nodes:  # they vote only for a replica that they have heard of
+            wait_until(lambda node=node: node.admin.cluster("REPLICAS", primary.id))
         return replica
 
     def start_moving(self, slot, source, target):
