@@ -4,7 +4,7 @@ from ._api_contract import Contract, Finder, Operation, Relay, Served
 from ._charges import BoundRule
 from ._config.settings import ResponseSettings
 from ._drivers import Driver, DriverFactory, Field, FieldError, HeaderStyle, Scope
-from ._pattern import may_overlap, tidy_path
+from ._pattern import tidy_path
 from ._rate import parse_rates
 from ._response import Responder
 from ._window import DEFAULT_WINDOW
@@ -25,7 +25,6 @@ __all__ = [
     "ResponseSettings",
     "Scope",
     "Served",
-    "may_overlap",
     "parse_rates",
     "tidy_path",
 ]

@@ -38,6 +38,11 @@ def test_text_stays_text(run_as_subcommand):
     assert run_as_subcommand(show).stdout.count(SHOWN) == 2
 
 
+def test_a_misspelt_command():
+    result = CliRunner().invoke(main, ["doctr"])
+    assert (result.exit_code, "Did you mean 'doctor'?" in result.stderr) == (2, True)
+
+
 def test_help_lists_the_commands_of_plugins():
     listed = subprocess.check_output([sys.executable, "-m", "paceline_cli", "-h"], text=True)
     assert "doctor  " in listed

@@ -106,6 +106,13 @@ def test_the_base_may_be_where_the_app_is_mounted(enforcing):
     assert admitted(fastapi_client(limiter, "/a", "/v1/a"), "/a") == FREE
 
 
+def test_a_stripped_base_is_reported_where_routes_cannot_be_seen(enforcing, logs):
+    api = document({"GET /a": limited("1/d")}, servers=[{"url": "/v1"}])
+    client = client_of(enforcing(api, **EXTENSION))
+    assert [admitted(client, path) for path in ("/b", "/a")] == [FREE, FREE]
+    assert [each["operation"] for each in logs if "base_path" in each["event"]] == ["GET /a"]
+
+
 def test_who_shares_an_allowance(enforcing):
     social = {"limit": 4, "window": "15m", "group": "social"}
     keyed = {"by": "header:Key", "algorithm": "token_bucket"}

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from paceline import ConfigError, Limiter, StorageError
-from paceline.plugin import canonical
+from paceline.plugin import canonical, unknown_name
 
 from ._output import plain
 
@@ -42,6 +42,8 @@ class _PluginCommands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         load = self._loaders.get(canonical(cmd_name))
+        if load is None and not (ctx.resilient_parsing or cmd_name.startswith("-")):
+            raise unknown_name("command", cmd_name, self.list_commands(ctx))
         return load() if load else None
 
     def invoke(self, ctx: click.Context) -> Any:

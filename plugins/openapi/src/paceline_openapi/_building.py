@@ -1,5 +1,6 @@
 """A contract's limits as plain configuration."""
 
+import re
 import tomllib
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,8 @@ def built_text(contract: Sequence[OperationLimits]) -> str:
     ordered = sorted(contract, key=lambda limits: (limits.path, limits.method))
     operations = [_operation_table(limits) for limits in ordered]
     text = _HEADING + tomli_w.dumps({"contract": {"format": FORMAT, "operations": operations}})
+    if re.search("[\\ud800-\\udfff]", text):
+        raise ConfigError("a path or a name holds half a surrogate pair, which TOML cannot")
     if len(text.encode()) > _MAX_BYTES:
         raise ConfigError("the rules pass the 1 MB of a configuration; enforce from the document")
     return text.replace("${", "$${")  # a document's text is never taken for a variable

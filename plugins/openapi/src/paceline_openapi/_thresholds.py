@@ -96,6 +96,11 @@ def _unreachable(pairs: list[tuple[DocumentedOperation, OperationLimits]]) -> It
         if limits.rules and not re.fullmatch(r"/[^?#{}]*", PARAMETER.sub("", limits.path)):
             mend = "Start the path with a slash, and keep ?, # and stray braces out of it."
             yield _unenforceable(operation, "no request has such a path", mend)
+        for rule in limits.rules:
+            for name in re.findall(r"(?i:path)\s*:\s*([^+\s]+)", str(rule.by)):
+                if f"{{{name}}}" not in "".join(limits.bases) + limits.path:
+                    cause = f"it is by path:{name}, but the path has no such parameter"
+                    yield _unenforceable(operation, cause, "Name one of the path's parameters.")
         for base in limits.bases:
             other = first.setdefault((limits.method, Template(base + limits.path).shape), limits)
             if other.rules != limits.rules:
