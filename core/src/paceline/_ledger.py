@@ -76,19 +76,19 @@ class Ledger:
 
         standings = []
         for entry, policy, standing, state in steps:
-            not_before = entry.not_before
             if standing[0]:
-                if policy.lockout and standing[0] != NEVER and not_before <= now:
+                if policy.lockout and standing[0] != NEVER and entry.not_before <= now:
                     wait = max(standing[0], policy.lockout)
-                    standing, not_before = (wait, 0, max(standing[2], wait)), now + wait
+                    standing = wait, 0, max(standing[2], wait)
+                    if spend:
+                        entry.not_before = now + wait
             elif longest:
                 standing, state = _look(entry, policy, now, 0), None
-            elif delay and state is not None:
-                not_before = now
+            elif delay and spend and state is not None:
+                entry.not_before = now
             standings.append(standing)
             if spend:
                 entry.policy, entry.standing, entry.decided_at = policy, standing, now
-                entry.not_before = not_before
                 if state is not None:
                     entry.state = state
                     if not entry.kept:

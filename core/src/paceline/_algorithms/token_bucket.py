@@ -63,9 +63,13 @@ class TokenBucket:
             return (0, room // self._window, reset), (owed, now + lag, now + reset)
 
         # After a cut in the amount, the bucket is still whole when it was promised to be.
-        reset = min(lag - debt // -self._amount, whole_at - now)
-        wait = NEVER if cost > self.capacity else cost and min(lag - room // self._amount, reset)
-        return (wait, max(0, (self._most_debt - debt) // self._window), reset), restamped
+        reset = lag - debt // -self._amount
+        if reset > whole_at - now:
+            reset = whole_at - now
+        wait = cost and lag - room // self._amount
+        wait = NEVER if cost > self.capacity else reset if wait > reset else wait
+        remaining = (self._most_debt - debt) // self._window
+        return (wait, remaining if remaining > 0 else 0, reset), restamped
 
     def settle(self, state: State | None, now: int, cost: int, receipt: Receipt) -> State | None:
         if cost > receipt.cost:

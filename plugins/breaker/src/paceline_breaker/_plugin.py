@@ -1,5 +1,6 @@
 """The entry point."""
 
+import time
 from collections.abc import Callable
 
 import attrs
@@ -7,13 +8,14 @@ import attrs
 from paceline import hookimpl
 from paceline.plugin import Context, RuleOption, Storage, build_storage
 
-from ._settings import MEMORY, Resilience, parse_mode
+from ._refusals import RefusalCache
+from ._settings import MEMORY, RefusalCacheSettings, Resilience, parse_mode
 from ._storage import BreakerStorage
 
 
 @hookimpl
 def paceline_settings() -> dict[str, type]:
-    return {"resilience": Resilience}
+    return {"resilience": Resilience, "refusal_cache": RefusalCacheSettings}
 
 
 @hookimpl
@@ -23,7 +25,14 @@ def paceline_rule_options() -> dict[str, RuleOption]:
 
 @hookimpl
 def paceline_storage_wrappers() -> dict[str, Callable[[Storage, Context], Storage]]:
-    return {"breaker": _with_breaker}
+    return {"breaker": _with_breaker, "refusal_cache": _with_refusal_cache}
+
+
+def _with_refusal_cache(storage: Storage, context: Context) -> Storage:
+    settings = context.config[RefusalCacheSettings]
+    if not settings.seconds:
+        return storage
+    return RefusalCache(storage, settings, context.clock or time.monotonic_ns)
 
 
 def _with_breaker(storage: Storage, context: Context) -> Storage:

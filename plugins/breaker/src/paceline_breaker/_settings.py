@@ -1,4 +1,4 @@
-"""The `[resilience]` section and the `on_failure` keyword of a rule."""
+"""The `[resilience]` and `[refusal_cache]` sections, and the `on_failure` keyword of a rule."""
 
 from enum import Enum
 from typing import Annotated
@@ -59,3 +59,9 @@ class Resilience:
         if not self.fail_open:
             return Mode.CLOSED
         return Mode.FALLBACK if self.fallback else Mode.OPEN
+
+
+@attrs.frozen
+class RefusalCacheSettings:
+    seconds: Annotated[float, between(0, 3600)] = 0.0
+    max_entries: Annotated[int, between(1, 10**7)] = 10_000

@@ -22,11 +22,11 @@ ASKING: bytes = _pack((b"ASKING",))
 
 def source_for(algorithms: Mapping[str, Algorithm]) -> str:
     """Join the storage's Lua with each algorithm's, which is run only by a call that needs it."""
-    parts = [_source("prelude.lua")]
-    for name in sorted(algorithms):
-        parts.append(f"ALGORITHMS[{json.dumps(name)}] = function()\n{algorithms[name].lua}\nend")
-    parts.append(_source("storage.lua"))
-    return "\n".join(parts)
+    branches = [
+        f"if name == {json.dumps(n)} then\n{algorithms[n].lua}\nend" for n in sorted(algorithms)
+    ]
+    loader = ["local function load_algorithm(name)", *branches, "end"]
+    return "\n".join([_source("prelude.lua"), *loader, _source("storage.lua")])
 
 
 def _source(name: str) -> str:

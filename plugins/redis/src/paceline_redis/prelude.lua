@@ -1,7 +1,6 @@
 -- What every algorithm's Lua may use.
 
 local NEVER, MAX_DEBT = 2 ^ 53, 2e12
-local ALGORITHMS = {}
 
 -- The quotient and remainder of (a * b + c) / d, exact however large a * b is.
 local function divide(a, b, c, d)

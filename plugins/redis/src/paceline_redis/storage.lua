@@ -10,7 +10,7 @@
 -- Reply for each call, an error's text or a list: the time, the delay (-1 for a refusal), and
 --       each charge's wait, remaining and reset
 --
--- prelude.lua and the algorithms come ahead of this file.
+-- prelude.lua and load_algorithm come ahead of this file.
 
 local call, format = redis.call, string.format
 
@@ -143,7 +143,7 @@ local function run(operation, charges, patience)
   return decide(charges, operation ~= 'look', patience + 0, 0)
 end
 
-local policies, steps, settles = {}, {}, {}
+local policies, loaded, its_step, its_settle = {}, nil, nil, nil
 local reply, key, argument = {}, 1, 1
 while ARGV[argument] do
   local operation, patience, count = ARGV[argument], ARGV[argument + 1], ARGV[argument + 2] + 0
@@ -155,10 +155,10 @@ while ARGV[argument] do
     if not policy then
       local given = cjson.decode(ARGV[argument])
       local name = given[2]
-      if not steps[name] then steps[name], settles[name] = ALGORITHMS[name]() end
+      if name ~= loaded then loaded, its_step, its_settle = name, load_algorithm(name) end
       policy = {
         field = given[1], arguments = given[3], keeps_log = given[4], shadow = given[5],
-        lockout = given[6], step = steps[name], settle = settles[name],
+        lockout = given[6], step = its_step, settle = its_settle,
       }
       policies[ARGV[argument]] = policy
     end

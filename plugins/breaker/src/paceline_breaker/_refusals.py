@@ -1,0 +1,76 @@
+"""Answering a caller who is far over the limit without asking the storage again."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from paceline import Decision
+from paceline.plugin import NEVER, SECOND, Charge, Clock, Storage
+
+from ._settings import RefusalCacheSettings
+
+
+class _Refusal(NamedTuple):
+    decision: Decision
+    received: int
+    until: int
+
+
+class RefusalCache:
+    """Repeats a refusal of the very same charges, never for longer than its wait."""
+
+    def __init__(self, storage: Storage, settings: RefusalCacheSettings, clock: Clock) -> None:
+        self._storage = storage
+        self._longest = round(settings.seconds * SECOND)
+        self._max_entries = settings.max_entries
+        self._clock = clock
+        self._refusals = OrderedDict[tuple[Charge, ...], _Refusal]()
+        self.can_fail = storage.can_fail
+        self.settle, self.asettle = storage.settle, storage.asettle
+        self.close, self.aclose = storage.close, storage.aclose
+
+    def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        asked = self._clock() // 1000
+        if spend and not patience and (known := self._recall(charges, asked)) is not None:
+            return known
+        decision = self._storage.decide(charges, spend, patience)
+        return decision if decision.allowed or not spend else self._keep(decision, asked)
+
+    async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        asked = self._clock() // 1000
+        if spend and not patience and (known := self._recall(charges, asked)) is not None:
+            return known
+        decision = await self._storage.adecide(charges, spend, patience)
+        return decision if decision.allowed or not spend else self._keep(decision, asked)
+
+    def clear(self, key: str) -> bool:
+        self._refusals.clear()
+        return self._storage.clear(key)
+
+    async def aclear(self, key: str) -> bool:
+        self._refusals.clear()
+        return await self._storage.aclear(key)
+
+    def _recall(self, charges: Sequence[Charge], now: int) -> Decision | None:
+        refusal = self._refusals.get(tuple(charges))
+        if refusal is None or not refusal.received <= now < refusal.until:
+            return None
+        age = now - refusal.received
+        standings = [
+            (wait if wait == NEVER else max(0, wait - age), remaining, max(0, reset - age))
+            for wait, remaining, reset in refusal.decision.standings
+        ]
+        return Decision(False, charges, standings, refusal.decision.now + age)
+
+    def _keep(self, decision: Decision, asked: int) -> Decision:
+        policy, (wait, _, _) = decision.binding()
+        # These may be handed back at any moment, so their wait is not known.
+        if not (decision.degraded or policy.leased or policy.count_if):
+            # The wait is counted from before the call, as the storage answered no earlier.
+            refusal = _Refusal(decision, self._clock() // 1000, asked + min(wait, self._longest))
+            self._refusals[tuple(decision.charges)] = refusal
+            if len(self._refusals) > self._max_entries:
+                with suppress(KeyError):  # another thread has just cleared it
+                    self._refusals.popitem(last=False)
+        return decision

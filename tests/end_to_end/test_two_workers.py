@@ -1,0 +1,62 @@
+import http.client
+import re
+import subprocess
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from tests.support.servers import wait_until
+from tests.support.uvicorn import ROOT, serving
+
+EXAMPLES = ROOT / "docs/examples"
+
+
+def get(server, path, caller):
+    """uvicorn believes a forwarding header from loopback, so each caller has its own address."""
+    with closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+        connection.request("GET", path, headers={"X-Forwarded-For": f"203.0.113.{caller}"})
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def crowd(server, caller):
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(lambda _: get(server, "/report", caller), range(200)))
+
+
+def test_the_limit_is_exact_and_the_app_outlives_redis(real_redis):
+    variables = {"RATE_LIMIT_STORAGE": real_redis.url, "RATE_LIMIT_CIRCUIT_RECOVERY": "0.5"}
+    with serving("app:app", EXAMPLES, **variables) as server:
+        callers = iter(range(1, 250))
+
+        def is_exact_on_both_workers():
+            answers = crowd(server, next(callers))
+            assert Counter(status for status, _ in answers) == {200: 50, 429: 150}
+            return len({body for status, body in answers if status == 200}) == 2
+
+        wait_until(is_exact_on_both_workers, 60)
+
+        real_redis.stop()
+        statuses = Counter(status for status, _ in crowd(server, next(callers)))
+        assert statuses.keys() == {200, 429}
+        assert 50 <= statuses[200] <= 100  # each worker counts alone
+
+        real_redis.start()
+        wait_until(
+            lambda: crowd(server, 0) and server.log().count("circuit closed") == _opened(server)
+        )
+        wait_until(is_exact_on_both_workers, 60)
+        assert "Traceback" not in server.log()
+
+
+def _opened(server):
+    """How many workers have seen their circuit open. A failed probe opens it again."""
+    return server.log().count("a storage call failed")
+
+
+def test_the_demo():
+    output = subprocess.check_output([sys.executable, EXAMPLES / "demo.py"], text=True)
+    assert re.findall(r"^\d+", output, re.MULTILINE) == ["200"] * 5 + ["429"]
+    assert re.findall(r"remaining: (\d)", output) == list("432100")
+    assert "retry-after: " in output
