@@ -1,0 +1,29 @@
+"""A line in the limiter's log for each refusal."""
+
+from paceline.plugin import NEVER, SECOND, Context, Decided, Emitter, Event, shown_key
+
+
+def emitter(context: Context) -> Emitter:
+    """Outages are left out, since the breaker logs them whatever the emitters are."""
+    log = context.log
+
+    def emit(event: Event) -> None:
+        if type(event) is not Decided:
+            return
+        decision = event.decision
+        for charge, (wait, _, _) in zip(decision.charges, decision.standings, strict=True):
+            if wait:
+                key, policy, cost = charge
+                log.info(
+                    "would have refused" if policy.shadow else "refused",
+                    rule=policy.label,
+                    rate=str(policy.rate),
+                    resolver=event.resolver(charge),
+                    algorithm=policy.algorithm,
+                    key=shown_key(key),
+                    cost=cost,
+                    retry_after=None if wait == NEVER else wait / SECOND,
+                    degraded=decision.degraded,
+                )
+
+    return emit

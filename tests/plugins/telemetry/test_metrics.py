@@ -1,0 +1,127 @@
+"""What is counted, seen through a Prometheus registry."""
+
+import pytest
+from prometheus_client import CollectorRegistry, Counter, generate_latest
+
+from paceline import ConfigError, Limiter, Request, Rule, StorageError
+from paceline_telemetry import to_prometheus
+from paceline_telemetry._recorder import MOST_RULES
+from tests.support.clock import Clock
+from tests.support.servers import free_port
+
+pytestmark = pytest.mark.usefixtures("logs")
+
+
+@pytest.fixture
+def registry():
+    return CollectorRegistry()
+
+
+@pytest.fixture
+def build(registry):
+    def build(url="memory://", clock=None, **config):
+        return Limiter(url, config=config, clock=clock, plugins=[to_prometheus(registry)])
+
+    return build
+
+
+@pytest.fixture
+def read(registry):
+    """Gives a metric's values by rule, or its one value."""
+
+    def read(name):
+        samples = [s for m in registry.collect() for s in m.samples]
+        found = {s.labels.get("rule"): s.value for s in samples if s.name == f"rate_limit_{name}"}
+        return found.get(None, found)
+
+    return read
+
+
+def test_a_refusal_counts_only_against_the_rule_that_refused(build, read, calling):
+    limiter = calling(build())
+    for _ in range(3):
+        limiter.attempt("k", [Rule("2/day", name="tight"), Rule("9/day", name="loose")])
+    limiter.peek("k", Rule("2/day", name="tight"))
+    assert read("allowed_total") == {"tight": 2, "loose": 2}
+    assert read("denied_total") == {"tight": 1, "loose": 0}
+    assert read("remaining") == {"tight": 0, "loose": 7}
+    assert read("storage_duration_seconds_count") == 3
+
+
+@pytest.mark.parametrize("rates", ["2/hour;9/day", "9/hour;2/day"])
+def test_the_rates_of_one_name_count_a_request_once(build, read, rates):
+    limiter = build(limiters={"api": {"rate": rates}})
+    limiter.attempt("k", "api")
+    assert read("remaining") == {"api": 1}
+    limiter.attempt("k", "api")
+    limiter.attempt("k", "api")
+    assert (read("allowed_total"), read("denied_total")) == ({"api": 2}, {"api": 1})
+
+
+def test_a_shadow_is_counted_apart_from_its_namesake(build, read):
+    limiter = build()
+    for _ in range(3):
+        limiter.attempt("k", [Rule("9/day", name="api"), Rule("1/day", name="api", shadow=True)])
+    assert (read("shadow_allowed_total"), read("shadow_denied_total")) == ({"api": 1}, {"api": 2})
+    assert (read("allowed_total"), read("denied_total")) == ({"api": 3}, {"api": 0})
+    assert read("remaining") == {"api": 6}
+
+
+def test_labels_say_how_a_caller_is_known_and_never_who(build, registry):
+    limiter = build(metrics={"prefix": "shop"})
+    limiter.attempt("ada", "5/day")
+    limiter.attempt("ada" * 99, "6/day")
+    limiter.check(Request(peer="192.0.2.7"), Rule("5/day", algorithm="sliding_window"))
+    text = generate_latest(registry).decode()
+    assert {line for line in text.splitlines() if line.startswith("shop_rate_limit_remaining")} == {
+        'shop_rate_limit_remaining{algorithm="token_bucket",resolver="key",rule="5/86400s"} 4.0',
+        'shop_rate_limit_remaining{algorithm="token_bucket",resolver="key",rule="6/86400s"} 5.0',
+        'shop_rate_limit_remaining{algorithm="sliding_window",resolver="ip",rule="5/86400s"} 4.0',
+    }
+    assert "ada" not in text
+    assert "192.0.2.7" not in text
+
+
+def test_rules_made_up_at_run_time_share_a_series_in_the_end(build, read):
+    limiter = build()
+    for amount in range(1, MOST_RULES + 11):
+        limiter.attempt("k", f"{amount}/day")
+    assert len(read("allowed_total")) == MOST_RULES + 1
+    assert read("allowed_total")["other"] == 10
+
+
+def test_two_limiters_add_up(build, read):
+    for limiter in build(), build():
+        limiter.attempt("k", "5/day")
+    assert read("allowed_total") == {"5/86400s": 2}
+
+
+def test_the_circuit_is_open_until_every_limiter_has_recovered(build, read, unstarted_redis):
+    clock = Clock()
+    first, second = (build(unstarted_redis.url, clock) for _ in range(2))
+    assert read("circuit_state") == 0
+    for _ in range(5):
+        first.attempt("k", "99/day")
+        second.attempt("k", "99/day")
+    assert (read("degraded_total"), read("storage_errors_total")) == (10, 6)
+    assert read("storage_duration_seconds_count") == 0
+
+    unstarted_redis.start()
+    clock.advance(30)
+    for limiter, state in (first, 2), (second, 0):
+        assert not limiter.attempt("k", "99/day").degraded
+        assert read("circuit_state") == state
+        limiter.close()
+
+
+def test_a_failure_is_counted_without_a_breaker(build, read, calling):
+    limiter = build(f"redis://127.0.0.1:{free_port()}", resilience={"enabled": False})
+    with pytest.raises(StorageError):
+        calling(limiter).attempt("k", "5/day")
+    assert read("storage_errors_total") == 1
+
+
+def test_a_name_that_the_app_has_taken_is_an_error(build, registry):
+    Counter("rate_limit_denied_total", "The app's own.", registry=registry)
+    with pytest.raises(ConfigError, match=r"set metrics\.prefix.*rate_limit_denied"):
+        build()
