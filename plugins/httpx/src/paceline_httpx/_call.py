@@ -1,0 +1,77 @@
+"""One outbound call's dealings with the storage, from its booking to the end of its response."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from paceline import Decision, RateLimited, StorageError
+from paceline.plugin import Charge, Receipt, costless
+
+from ._gate import reporting, rules_of
+from ._reading import OwnRules
+from ._sides import AsyncSide, SyncSide
+from ._upstream import Report
+
+
+class Call:
+    """Its booking gave it a turn. By then much may have changed, so it must also pass the gate."""
+
+    def __init__(self, side: SyncSide | AsyncSide, booked: Decision) -> None:
+        self._side = side
+        self._booked = booked
+        self._passed: Decision | None = None
+        self._landed = self._ended = False
+        self.holds_place = any(policy.leased for _, policy, _ in booked.charges)
+        side.limiter.leases.keep(booked)
+
+    @property
+    def own_rules(self) -> OwnRules:
+        assert self._passed is not None
+        pairs = zip(rules_of(self._booked), self._passed.standings, strict=False)
+        return [(policy, remaining) for (_, policy, _), (_, remaining, _) in pairs]
+
+    async def pass_gate(self, gate: Sequence[Charge], deadline: float) -> None:
+        """Only the first in line asks the storage, so a crowd costs no more than one caller."""
+        async with self._side.first_in_line(gate[0][0], max(0, deadline - time.monotonic())):
+            while not (decision := await self._side.finish(self._attempt(gate))):
+                if time.monotonic() + decision.retry_after > deadline:
+                    raise RateLimited(decision)
+                await self._side.sleep(decision.retry_after)
+
+    async def land(self, reports: Sequence[Report]) -> None:
+        """Tell the fleet, once, that the call is no longer in flight, and what it heard."""
+        if self._passed is not None and not self._landed:
+            self._landed = True
+            charges = reporting(self._passed.charges, reports)
+            await self._settle(charges, _receipts(self._passed))
+
+    async def end(self, reports: Sequence[Report] = ()) -> None:
+        """Give up all that the call holds. If it never left, that includes what it booked."""
+        self._ended = True
+        await self.land(reports)
+        if self._passed is None:
+            made = dict(zip(self._booked.charges, _receipts(self._booked), strict=True))
+            if rules := rules_of(self._booked):
+                await self._settle(costless(rules), [made[each] for each in rules])
+        if self.holds_place:
+            with suppress(StorageError):
+                await self._side.limiter.release(self._booked)
+
+    async def _attempt(self, gate: Sequence[Charge]) -> Decision:
+        decision = await self._side.limiter.storage.adecide(gate, True)
+        if decision and self._ended:  # cancelled while the storage was deciding
+            await self._settle(costless(gate), _receipts(decision))
+        elif decision:
+            self._passed = decision
+        return decision
+
+    async def _settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> None:
+        with suppress(StorageError):  # it all lapses by itself, and the response must not be lost
+            await self._side.limiter.storage.asettle(charges, receipts)
+
+
+def _receipts(decision: Decision) -> list[Receipt]:
+    return [
+        Receipt(cost, decision.now, decision.now + reset, decision.degraded)
+        for (_, _, cost), (_, _, reset) in zip(decision.charges, decision.standings, strict=True)
+    ]

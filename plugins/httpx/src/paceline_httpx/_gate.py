@@ -1,0 +1,57 @@
+"""The last check before a call leaves, as charges for the limiter's storage."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import attrs
+
+from paceline import Decision
+from paceline.plugin import SECOND, Charge, Meter, Policy, Rate, digest
+
+from ._arrivals import ARRIVALS, Arrivals
+from ._upstream import UNLIMITED, UPSTREAM, Report, Upstream
+
+_UNLIMITED = Rate(UNLIMITED, SECOND)
+
+
+def rules_of(booked: Decision) -> list[Charge]:
+    """The charges that pace a call. A cap on concurrency already lasts until the answer."""
+    return [each for each in booked.charges if each[2] and not (each[1].shadow or each[1].leased)]
+
+
+def gate_for(booked: Decision, span: int, probing: bool) -> list[Charge]:
+    """A charge for each rule that paces a booked call, and last the one for the upstream's word."""
+    key, first, _ = booked.charges[0]
+    rules = [(key, _arrivals(policy, span), cost) for _, policy, cost in rules_of(booked)]
+    return [*rules, (key, _upstream(first, probing), 1)]
+
+
+def reporting(gate: Sequence[Charge], reports: Sequence[Report]) -> list[Charge]:
+    """The same charges, made to record an answer as they are settled."""
+    *rules, (key, upstream, cost) = gate
+    return [*rules, (key, attrs.evolve(upstream, meter=Upstream(False, reports)), cost)]
+
+
+@lru_cache(maxsize=1024)
+def _arrivals(rule: Policy, span: int) -> Policy:
+    return _bookkeeping(rule, rule.id, rule.name, rule.rate, ARRIVALS, Arrivals(rule, span))
+
+
+@lru_cache(maxsize=1024)
+def _upstream(rule: Policy, probing: bool) -> Policy:
+    return _bookkeeping(rule, "", "upstream", _UNLIMITED, UPSTREAM, Upstream(probing))
+
+
+def _bookkeeping(
+    rule: Policy, identity: str, name: str | None, rate: Rate, algorithm: str, meter: Meter
+) -> Policy:
+    """It takes the rule's options, to fail as the rule does. With no `by`, it is in no metric."""
+    return Policy(
+        id=digest(algorithm + identity)[:10].decode(),
+        name=name,
+        rate=rate,
+        by="",
+        algorithm=algorithm,
+        meter=meter,
+        options=rule.options,
+    )

@@ -1,0 +1,39 @@
+"""The entry point."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, NoReturn
+
+import attrs
+
+from paceline import ConfigError, hookimpl
+from paceline.plugin import Algorithm, Rate
+
+from ._arrivals import ARRIVALS
+from ._upstream import UPSTREAM
+
+
+@attrs.frozen
+class _Twin:
+    """Brings a meter's Lua to Redis. The transports build the meters themselves."""
+
+    lua: str
+    keeps_log: bool
+    leased = False
+
+    def __call__(self, rate: Rate, burst: int | None, options: Mapping[str, Any]) -> NoReturn:
+        raise ConfigError("this algorithm serves the httpx transports, and no rule can use it")
+
+
+def _lua(name: str) -> str:
+    return "\n".join(
+        files(__package__).joinpath(f"{part}.lua").read_text("utf-8") for part in ("flights", name)
+    )
+
+
+@hookimpl
+def paceline_algorithms() -> dict[str, Algorithm]:
+    return {
+        ARRIVALS: _Twin(_lua("arrivals"), keeps_log=True),
+        UPSTREAM: _Twin(_lua("upstream"), keeps_log=False),
+    }

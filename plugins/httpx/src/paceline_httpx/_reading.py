@@ -1,0 +1,96 @@
+"""From a response to what the fleet should know of it."""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeAlias
+
+from paceline import Window
+from paceline.driver import Driver
+from paceline.plugin import DAY, SECOND, Policy
+
+from ._upstream import PAUSE, UNLIMITED, Report
+
+OwnRules: TypeAlias = Sequence[tuple[Policy, int]]
+"""The transport's rules, each with what it had left as the call went out."""
+
+_MICROSECOND = timedelta(microseconds=1)
+_TOLERATED_SKEW = timedelta(seconds=2)  # a Date is rounded down, and often a second stale
+_UNSTATED_WAIT = SECOND
+_LONGEST_WAIT = DAY  # one absurd header must not stop a fleet for good
+_SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
+
+
+def reports_on(
+    status: int, headers: Mapping[str, str], body: Any, driver: Driver | None, own: OwnRules
+) -> list[Report]:
+    now = _upstream_time(headers)
+    pause = _retry_after(headers, now) if status >= 400 else None
+    windows: list[Window] = []
+    if driver is not None and not headers.get("age", "").strip("0"):  # a cache's figures are old
+        windows = driver.read(headers, now) + ([] if body is None else driver.read_body(body, now))
+    reports = [
+        _report(window, window.remaining, now, pause, own)
+        for window in windows
+        if window.remaining is not None
+    ]
+    if pause is None and status == 429:
+        pause = _UNSTATED_WAIT
+    # After a pause, one call finds out whether it is really over.
+    return [Report(PAUSE, 0, pause or 0, 1 if pause else UNLIMITED), *reports]
+
+
+def _report(
+    window: Window, remaining: int, now: datetime, pause: int | None, own: OwnRules
+) -> Report:
+    id_ = zlib.crc32(window.name.encode(errors="replace")) + 1
+    remaining = min(max(remaining, 0), UNLIMITED)
+    if pause is not None and not remaining:  # it says when the next call fits, which comes sooner
+        return Report(id_, 0, pause, 1)
+
+    alike = [(policy, left) for policy, left in own if policy.meter.capacity == window.limit]
+    period = round((window.window_seconds or 0) * SECOND)
+    period = period or max([policy.rate.window for policy, _ in alike], default=0)
+    reset_in = period if window.reset is None else (window.reset - now) // _MICROSECOND
+    if period and reset_in <= period + SECOND:
+        reset_in = min(reset_in, period)  # the rest is only rounding to a whole second
+
+    # No algorithm is stricter than a sliding window, and ours knows when each place comes free.
+    if any(
+        policy.algorithm == "sliding_window"
+        and left <= remaining
+        and period <= policy.rate.window
+        and reset_in <= period
+        for policy, left in alike
+    ):
+        return Report(id_, remaining, 0, UNLIMITED)
+    if window.reset is None and not period:
+        return Report(id_, remaining, _UNSTATED_WAIT, 1)
+    if reset_in > _LONGEST_WAIT:
+        return Report(id_, remaining, _LONGEST_WAIT, 1)
+    return Report(id_, remaining, max(reset_in, 0), int(min(max(window.limit or 1, 1), UNLIMITED)))
+
+
+def _upstream_time(headers: Mapping[str, str]) -> datetime:
+    """A reset is a time on the upstream's clock, which may not agree with ours."""
+    ours, theirs = datetime.now(UTC), _http_date(headers.get("date", ""))
+    is_skewed = theirs is not None and _TOLERATED_SKEW < abs(ours - theirs) < timedelta(days=365)
+    return theirs if theirs and is_skewed else ours
+
+
+def _retry_after(headers: Mapping[str, str], now: datetime) -> int | None:
+    text = headers.get("retry-after", "").strip()
+    if _SECONDS.fullmatch(text):
+        return round(min(float(text) * SECOND, _LONGEST_WAIT))
+    moment = _http_date(text)
+    return None if moment is None else min(max((moment - now) // _MICROSECOND, 0), _LONGEST_WAIT)
+
+
+def _http_date(text: str) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

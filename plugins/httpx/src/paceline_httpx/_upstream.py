@@ -1,0 +1,98 @@
+"""What the upstream has told any of the fleet about its limits. upstream.lua is its twin."""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple, TypeAlias
+
+from paceline.plugin import SECOND, Receipt, Standing
+
+from ._flights import Flights
+
+UPSTREAM: Final = "httpx_upstream"
+UNLIMITED: Final = 10**12
+PAUSE: Final = 0
+"""The id of the window that stands for `Retry-After`. Every answer reports on it."""
+
+_SPAN = 30 * SECOND
+_MEMORY = 2 * _SPAN  # how long a window is kept after its reset
+_POLL = 10_000  # how often to ask again while only an answer can make room
+_MOST_WINDOWS = 16
+
+State: TypeAlias = Sequence[Any]
+"""`(lapses_at, *flights, windows)`"""
+
+
+class Report(NamedTuple):
+    """One window of an answer: `remaining` calls for the next `reset_in`, and `limit` after."""
+
+    id: int
+    remaining: int
+    reset_in: int
+    limit: int
+
+
+class _Window(NamedTuple):
+    id: int
+    remaining: int
+    reset_at: int
+    limit: int
+    heard_at: int
+
+
+class Upstream:
+    """Admits a call if every window has room for it and for all those in flight.
+
+    Args:
+        probing: Admit one call at a time until something has been heard.
+        reports: What settling is to record.
+    """
+
+    capacity = UNLIMITED
+
+    def __init__(self, probing: bool, reports: Sequence[Report] = ()) -> None:
+        self._probing = probing
+        self._reports = reports[:_MOST_WINDOWS]
+        self.lua_arguments = [int(probing), *(n for report in self._reports for n in report)]
+
+    def step(self, state: State | None, now: int, cost: int) -> tuple[Standing, State | None]:
+        lapses_at, flights, windows = _read(state, now)
+        wait = _POLL if self._probing and flights.total and not windows else 0
+        for _, remaining, reset_at, limit, _ in windows:
+            if now < reset_at and not remaining:
+                wait = max(wait, reset_at - now)
+            elif (remaining if now < reset_at else limit) <= flights.total:
+                wait = max(wait, _POLL)
+        if wait or not cost:
+            return (cost and wait, 0 if wait else UNLIMITED, lapses_at - now), None
+        state = _state(now, flights.plus(cost), windows)
+        return (0, UNLIMITED, state[0] - now), state
+
+    def settle(self, state: State | None, now: int, cost: int, receipt: Receipt) -> State | None:
+        _, flights, windows = _read(state, now)
+        if cost and all(report.id == PAUSE for report in self._reports):
+            # No figures came back, but the call may well have been counted.
+            windows = [each._replace(remaining=max(0, each.remaining - 1)) for each in windows]
+        for id_, remaining, reset_in, limit in self._reports:
+            new = _Window(id_, remaining, now + reset_in, limit, now)
+            old = next((each for each in windows if each.id == id_), None)
+            if old is None or _supersedes(new, old, receipt.at):
+                windows = [new, *(each for each in windows if each is not old)]
+        return _state(now, flights.minus(receipt.cost, receipt.at, _SPAN), windows[:_MOST_WINDOWS])
+
+
+def _supersedes(new: _Window, old: _Window, sent_at: int) -> bool:
+    """Answers come back in any order. Of two calls that overlapped, believe the gloomier."""
+    if old.reset_at <= new.heard_at or old.heard_at <= sent_at:
+        return True
+    gloomier = (new.remaining, old.reset_at) <= (old.remaining, new.reset_at)
+    return gloomier and new.heard_at < new.reset_at
+
+
+def _read(state: State | None, now: int) -> tuple[int, Flights, list[_Window]]:
+    if state is None or state[0] <= now:
+        return now, Flights(now), []
+    windows = [each for each in map(_Window._make, state[4]) if now < each.reset_at + _MEMORY]
+    return state[0], Flights(*state[1:4]).at(now, _SPAN), windows
+
+
+def _state(now: int, flights: Flights, windows: list[_Window]) -> State:
+    return (max([now, *(each.reset_at for each in windows)]) + _MEMORY, *flights, windows)

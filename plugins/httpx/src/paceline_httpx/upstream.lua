@@ -1,0 +1,83 @@
+-- The twin of _upstream.py. The rest of its state is "id remaining reset_at limit heard_at;" for
+-- each window.
+-- Arguments: 1 if probing, then each report's id, remaining, reset_in and limit.
+
+local UNLIMITED, PAUSE = 1e12, 0
+local SPAN, MEMORY, POLL, MOST_WINDOWS = 30e6, 60e6, 10000, 16
+
+local function read(state, now)
+  local lapses_at, flights, rest = decode(state, now)
+  local windows = {}
+  for id, remaining, reset_at, limit, heard_at in
+    string.gmatch(rest or '', '(%d+) (%d+) (%d+) (%d+) (%d+);')
+  do
+    if now < reset_at + MEMORY and reset_at + 0 < lapses_at then
+      windows[#windows + 1] = {
+        id = id + 0, remaining = remaining + 0, reset_at = reset_at + 0, limit = limit + 0,
+        heard_at = heard_at + 0,
+      }
+    end
+  end
+  return lapses_at, flights_at(flights, now, SPAN), windows
+end
+
+local function write(now, flights, windows)
+  local last_reset, texts = now, {}
+  for i = 1, math.min(#windows, MOST_WINDOWS) do
+    local w = windows[i]
+    last_reset = math.max(last_reset, w.reset_at)
+    texts[i] = string.format('%d %d %d %d %d;', w.id, w.remaining, w.reset_at, w.limit, w.heard_at)
+  end
+  return encode(last_reset + MEMORY, flights, table.concat(texts)), last_reset + MEMORY
+end
+
+local function step(arguments, state, now, cost)
+  local lapses_at, flights, windows = read(state, now)
+  local wait = arguments[1] == 1 and total(flights) > 0 and #windows == 0 and POLL or 0
+  for _, window in ipairs(windows) do
+    local live = now < window.reset_at
+    if live and window.remaining == 0 then
+      wait = math.max(wait, window.reset_at - now)
+    elseif (live and window.remaining or window.limit) <= total(flights) then
+      wait = math.max(wait, POLL)
+    end
+  end
+  if wait > 0 or cost == 0 then
+    return cost > 0 and wait or 0, wait > 0 and 0 or UNLIMITED, lapses_at - now
+  end
+  flights.current = flights.current + cost
+  state, lapses_at = write(now, flights, windows)
+  return 0, UNLIMITED, lapses_at - now, state
+end
+
+local function supersedes(new, old, sent_at)
+  if old.reset_at <= new.heard_at or old.heard_at <= sent_at then return true end
+  local gloomier = new.remaining < old.remaining
+    or new.remaining == old.remaining and new.reset_at >= old.reset_at
+  return gloomier and new.heard_at < new.reset_at
+end
+
+local function settle(arguments, state, now, cost, _, receipt)
+  local _, flights, windows = read(state, now)
+  local silent = cost > 0
+  for i = 2, #arguments, 4 do silent = silent and arguments[i] == PAUSE end
+  if silent then
+    for _, window in ipairs(windows) do window.remaining = math.max(0, window.remaining - 1) end
+  end
+  for i = 2, #arguments, 4 do
+    local id, remaining, reset_in, limit = unpack(arguments, i, i + 3)
+    local new = {
+      id = id, remaining = remaining, reset_at = now + reset_in, limit = limit, heard_at = now,
+    }
+    local place = 1
+    while windows[place] and windows[place].id ~= id do place = place + 1 end
+    if not windows[place] or supersedes(new, windows[place], receipt.at) then
+      if windows[place] then table.remove(windows, place) end
+      table.insert(windows, 1, new)
+    end
+  end
+  subtract(flights, receipt.cost, receipt.at, SPAN)
+  return (write(now, flights, windows))
+end
+
+return step, settle

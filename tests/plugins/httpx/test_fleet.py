@@ -1,0 +1,41 @@
+import re
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from paceline import Rule
+from tests.plugins.httpx.fleet import X_RATELIMIT, Fleet, limited_app
+
+MANUAL = Path(__file__).parents[3] / "docs/outbound.md"
+
+
+@pytest.fixture(scope="module")
+def fleet():
+    with closing(Fleet()) as fleet:
+        yield fleet
+
+
+@pytest.mark.parametrize("algorithm", ["token_bucket", "sliding_window"])
+@pytest.mark.parametrize("knowing", ["the rule", "the headers"])
+def test_four_processes_are_never_refused(fleet, shared_redis, algorithm, knowing):
+    rule = Rule(max_attempts=12, window_seconds=0.3, algorithm=algorithm)
+    options = {"rules": rule, "jitter": 5} if knowing == "the rule" else X_RATELIMIT
+    with limited_app(rule, stall=0.2) as url:
+        statuses, _ = fleet.run(shared_redis.url, url, 36, **options)
+    assert statuses == {200: 36}
+
+
+def test_they_can_share_through_sqlite(fleet, tmp_path):
+    rule = Rule(max_attempts=12, window_seconds=0.3)
+    with limited_app(rule) as url:
+        statuses, _ = fleet.run(f"sqlite:///{tmp_path}/db", url, 36, rules=rule, jitter=5)
+    assert statuses == {200: 36}
+
+
+def test_the_manuals_examples_run(shared_redis, capsys):
+    examples = "".join(re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.S))
+    with limited_app(Rule("10/second", algorithm="sliding_window")) as url:
+        examples = examples.replace("redis://localhost:6379/1", shared_redis.url)
+        exec(examples.replace("https://api.example.com", url), {})
+    assert capsys.readouterr().out.split() == ["200"] * 14

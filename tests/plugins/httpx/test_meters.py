@@ -1,0 +1,157 @@
+"""The two algorithms, on a clock that the tests control."""
+
+from collections import deque
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from paceline import ConfigError, Limiter, Rule
+from paceline.plugin import SECOND, Receipt, costless, without_loop
+from paceline_httpx._gate import gate_for, reporting
+from paceline_httpx._upstream import PAUSE, UNLIMITED, Report
+from tests.support.clock import Clock, source_on_test_clock
+
+SPAN = SECOND // 2
+ALGORITHMS = ["token_bucket", "sliding_window", "fixed_window", "sliding_counter"]
+
+
+class Gate:
+    def __init__(self, limiter, rule, probing=False):
+        self._storage = limiter.blocking.storage
+        self._booked = limiter.peek("k", rule)
+        self._charges = gate_for(self._booked, SPAN, probing)
+
+    def enter(self, cost=1):
+        (key, policy, _), upstream = self._charges
+        return without_loop(self._storage.adecide([(key, policy, cost), upstream], True))
+
+    def land(self, passed, *reports, sent=True):
+        receipts = [Receipt(cost, passed.now, passed.now) for _, _, cost in passed.charges]
+        charges = reporting(passed.charges, reports) if sent else costless(passed.charges)
+        return without_loop(self._storage.asettle(charges, receipts))
+
+
+def random_report(random):
+    reset_in = random.choice([0, 1, SECOND // 3, 2 * SECOND])
+    return Report(random.randrange(20), random.randrange(9), reset_in, random.randrange(1, 9))
+
+
+def history(url, clock, rule, seed):
+    """Every answer of a storage to one random run of calls."""
+    random, flying, answers = Random(seed), [], []
+    config = {"resilience": {"enabled": False}, "storage": {"timeout": 20}}
+    with closing(Limiter(url, config=config, clock=clock)) as limiter:
+        gate = Gate(limiter, rule, probing=True)
+        for _ in range(600):
+            clock.advance(random.choices([0, 0.01, 0.25, 0.5, 30, 61], [9, 30, 9, 3, 0.3, 0.3])[0])
+            if flying and random.random() < 0.35:
+                reports = [random_report(random) for _ in range(random.choice([0, 0, 0, 1, 3]))]
+                passed = flying.pop(random.randrange(len(flying)))
+                decision = gate.land(passed, *reports, sent=random.random() < 0.9)
+            elif decision := gate.enter(random.randint(1, 3)):
+                flying.append(decision)
+            answers.append((decision.allowed, [tuple(each) for each in decision.standings]))
+    return answers
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        *(Rule("7/second", algorithm=name) for name in ALGORITHMS),
+        Rule("3/second", burst=9),
+        Rule("150/minute", algorithm="sliding_window"),
+        Rule("99/day", algorithm="calendar", timezone="Asia/Tokyo"),
+    ],
+    ids=repr,
+)
+def test_redis_and_sqlite_answer_as_memory_does(rule, shared_redis, tmp_path, monkeypatch):
+    monkeypatch.setattr("paceline_redis._script.source_for", source_on_test_clock)
+    expected = history("memory://", Clock(), rule, repr(rule))
+    assert {allowed for allowed, _ in expected} == {True, False}
+    assert history(shared_redis.url, Clock(shared_redis.admin), rule, repr(rule)) == expected
+    assert history(f"sqlite:///{tmp_path}/db", Clock(), rule, repr(rule)) == expected
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS[:3])
+@pytest.mark.parametrize("slowest_answer", [0.6, 5])
+def test_no_delay_within_the_jitter_earns_a_refusal(algorithm, slowest_answer):
+    clock, random, rule = Clock(), Random(7), Rule("10/second", algorithm=algorithm)
+    gate, upstream = (
+        Gate(Limiter("memory://", clock=clock), rule),
+        Limiter("memory://", clock=clock),
+    )
+    arriving, answering = (deque([] for _ in range(600)) for _ in range(2))
+    verdicts = []
+    for _ in range(6000):  # ticks of 10 ms
+        while passed := gate.enter():
+            delay = random.choice([0, 0, 1, 49, random.randrange(50)])
+            arriving[delay].append(passed)
+            answering[random.randint(delay, int(slowest_answer * 100))].append(passed)
+        verdicts += [upstream.attempt("k", rule).allowed for _ in arriving.popleft()]
+        for passed in answering.popleft():
+            gate.land(passed)
+        arriving.append([])
+        answering.append([])
+        clock.advance(0.01)
+    assert len(verdicts) > 250
+    assert all(verdicts)
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def gate(clock):
+    return Gate(Limiter("memory://", clock=clock), "1000/second")
+
+
+def room(gate):
+    return next(n for n in range(999) if not gate.enter())
+
+
+@pytest.mark.parametrize("order", [(7, 8, 9), (9, 8, 7), (8, 7, 9)])
+def test_overlapping_answers_leave_the_least_that_any_gave(gate, clock, order):
+    flying = [gate.enter() for _ in range(4)]
+    for remaining in order:
+        clock.advance(0.01)
+        gate.land(flying.pop(), Report(1, remaining, 9 * SECOND, 10))
+    assert room(gate) == 7 - len(flying)
+
+
+def test_a_later_answer_shows_a_refill_and_a_silent_one_still_counts(gate, clock):
+    for reports in [Report(1, 1, 9 * SECOND, 10)], [Report(1, 6, 9 * SECOND, 10)], []:
+        clock.advance(0.01)
+        gate.land(gate.enter(), *reports)
+    assert room(gate) == 5
+
+
+def test_a_spent_window_is_whole_at_its_reset(gate, clock):
+    gate.land(gate.enter(), Report(1, 0, 9 * SECOND, 10))
+    assert gate.enter().retry_after == 9
+    clock.advance(9)
+    assert room(gate) == 10
+
+
+def test_a_pause_outlasts_the_answers_in_flight_and_ends_with_one_call(gate, clock):
+    refused, slower = gate.enter(), gate.enter()
+    clock.advance(0.01)
+    gate.land(refused, Report(PAUSE, 0, 5 * SECOND, 1))
+    gate.land(slower, Report(PAUSE, 0, 0, UNLIMITED))
+    assert gate.enter().retry_after == 5
+    clock.advance(5)
+    assert room(gate) == 1
+
+
+def test_a_dead_workers_probe_is_given_up_on(clock):
+    gate = Gate(Limiter("memory://", clock=clock), "1000/second", probing=True)
+    assert room(gate) == 1
+    clock.advance(60)
+    assert room(gate) == 1
+
+
+def test_no_rule_can_use_these_algorithms():
+    with pytest.raises(ConfigError, match="serves the httpx transports"):
+        Limiter("memory://").attempt("k", Rule("1/day", algorithm="httpx_upstream"))
