@@ -82,12 +82,15 @@ def soak(name, rounds, seconds, clients):
                 totals["beyond"] += sum(max(0, count - LIMIT) for count in admitted.values())
                 totals["keys at the limit"] += sum(count >= LIMIT for count in admitted.values())
 
+            # The first round fills the pools, so growth is counted from its end.
+            footprints = []
             calm()
-            first = footprint(server)
-            for trouble in troubles * rounds:
-                spell(trouble)
-                calm()
-            last = footprint(server)
+            for _ in range(1 + rounds):
+                for trouble in troubles:
+                    spell(trouble)
+                    calm()
+                footprints.append(footprint(server))
+            first, last = footprints[0], footprints[-1]
 
     print(
         f"| {name} | {totals['requests']} | {totals['degraded']} | {totals['5xx']} "
@@ -101,7 +104,7 @@ def soak(name, rounds, seconds, clients):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setups", nargs="*", default=list(SETUPS))
-    parser.add_argument("--rounds", type=int, default=2, help="times through each trouble")
+    parser.add_argument("--rounds", type=int, default=2, help="times through the troubles again")
     parser.add_argument("--seconds", type=float, default=2, help="the length of a spell")
     arguments = parser.parse_args()
     print(

@@ -1,0 +1,80 @@
+"""Turning every limiter of a process aside, to fresh memory on a fake clock."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from paceline import Decision, Limiter
+from paceline.plugin import Charge, Receipt, Storage, build_storage
+
+from ._clock import FakeClock
+
+
+class Sandbox:
+    """What the `rate_limits` fixture gives. While it is open, no real storage is touched."""
+
+    available: ClassVar[bool] = False
+    """Set under pytest. Elsewhere limiters are left as they are, and pay nothing."""
+    current: ClassVar["Sandbox | None"] = None
+
+    def __init__(self) -> None:
+        self.clock = FakeClock()
+        self._storages: dict[object, Storage] = {}
+
+    def advance(self, seconds: float) -> None:
+        self.clock.advance(seconds)
+
+    def reset(self) -> None:
+        """Forget all that has been spent."""
+        self._storages.clear()
+
+    def storage_for(self, owner: object) -> Storage:
+        if owner not in self._storages:
+            context = Limiter("memory://", clock=self.clock).context
+            self._storages.setdefault(owner, build_storage("memory://", context))
+        return self._storages[owner]
+
+    def __enter__(self) -> Self:
+        Sandbox.current = self
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Sandbox.current = None
+
+
+class Switch:
+    """A limiter's own storage, or its stand-in while a sandbox is open."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._own = storage
+        self.can_fail = storage.can_fail
+        self.close, self.aclose = storage.close, storage.aclose
+
+    @property
+    def _storage(self) -> Storage:
+        return Sandbox.current.storage_for(self) if Sandbox.current else self._own
+
+    def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        return _without_delay(self._storage.decide(charges, spend, patience))
+
+    async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
+        return _without_delay(await self._storage.adecide(charges, spend, patience))
+
+    def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        return self._storage.settle(charges, receipts)
+
+    async def asettle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
+        return await self._storage.asettle(charges, receipts)
+
+    def clear(self, key: str) -> bool:
+        return self._storage.clear(key)
+
+    async def aclear(self, key: str) -> bool:
+        return await self._storage.aclear(key)
+
+
+def _without_delay(decision: Decision) -> Decision:
+    """In a sandbox, waiting moves the clock and takes no time."""
+    if Sandbox.current and decision.delay:
+        Sandbox.current.clock.advance(microseconds=decision.delay)
+        decision.delay = 0
+    return decision

@@ -1,0 +1,13 @@
+"""Suites that a plugin must pass. Subclass one in a pytest module, under a name like `TestMine`."""
+
+import pytest
+
+pytest.register_assert_rewrite(
+    *(f"{__name__}._{kind}" for kind in ("algorithm", "driver", "storage"))
+)
+
+from ._algorithm import AlgorithmSuite  # noqa: E402
+from ._driver import DriverSuite  # noqa: E402
+from ._storage import StorageSuite  # noqa: E402
+
+__all__ = ["AlgorithmSuite", "DriverSuite", "StorageSuite"]

@@ -1,0 +1,118 @@
+"""Our own plugins pass the suites that we give to others, and a faulty one does not."""
+
+import pytest
+
+from paceline import Limiter, Rule
+from paceline_testing.conformance import AlgorithmSuite, DriverSuite, StorageSuite
+from tests.support.fleets import Cluster
+from tests.support.servers import HAS_REDIS, NO_REDIS
+
+pytestmark = pytest.mark.usefixtures("logs")
+
+
+@pytest.fixture
+def redis_url(any_redis):
+    return any_redis.url
+
+
+class TestMemory(StorageSuite):
+    @pytest.fixture
+    def storage(self):
+        return "memory://"
+
+
+class TestSqlite(StorageSuite):
+    @pytest.fixture
+    def storage(self, tmp_path):
+        return f"sqlite:///{tmp_path}/limits.db"
+
+
+class TestRedis(StorageSuite):
+    @pytest.fixture
+    def storage(self, redis_url):
+        return redis_url
+
+
+@pytest.fixture(scope="module")
+def cluster_url():
+    if not HAS_REDIS:
+        pytest.skip(NO_REDIS)
+    with Cluster() as cluster:
+        yield cluster.start().url
+
+
+class TestCluster(StorageSuite):
+    @pytest.fixture
+    def storage(self, cluster_url):
+        return cluster_url
+
+
+class TestTokenBucket(AlgorithmSuite):
+    rule = Rule("7/hour", burst=11)
+
+
+class TestSlidingWindow(AlgorithmSuite):
+    rule = Rule("10/hour", algorithm="sliding_window")
+
+
+class TestFixedWindow(AlgorithmSuite):
+    rule = Rule("10/hour", algorithm="fixed_window")
+
+
+class TestSlidingCounter(AlgorithmSuite):
+    rule = Rule("10/hour", algorithm="sliding_counter")
+
+
+class TestCalendar(AlgorithmSuite):
+    rule = Rule("10/month", algorithm="calendar", timezone="Europe/Paris")
+
+
+class TestConcurrency(AlgorithmSuite):
+    rule = Rule("10/hour", algorithm="concurrency")
+
+
+class TestHeaders(DriverSuite):
+    name = "headers"
+    mapping = {  # noqa: RUF012
+        "minute": {"limit": "X-Limit", "remaining": "X-Left", "reset": "X-RateLimit-Reset"},
+        "day": {"limit": "X-Limit-Day"},
+    }
+
+
+class TestDraft06(DriverSuite):
+    name = "draft-06"
+
+
+class TestDraft07(DriverSuite):
+    name = "draft-07"
+
+
+class TestDraft11(DriverSuite):
+    name = "draft-11"
+
+
+class TestDraft12(DriverSuite):
+    name = "draft-12"
+
+
+class TestExtension(DriverSuite):
+    name = "extension"
+    mapping = {"burst": {"limit": "x-rate.burst", "remaining": "x-rate.left"}}  # noqa: RUF012
+    operation = {"x-rate": {"burst": "75/s"}}  # noqa: RUF012
+    declares = (("burst", 75, 1),)
+
+
+def test_a_storage_that_spends_on_a_look_fails():
+    limiter = Limiter("memory://")
+    decide = limiter._storage.decide
+    limiter._storage.decide = lambda charges, spend, patience: decide(charges, True, patience)
+    with pytest.raises(AssertionError):
+        StorageSuite().test_a_look_spends_nothing(limiter, "k", Rule("3/year"))
+
+
+def test_lua_that_rounds_the_wrong_way_fails(redis_url, monkeypatch):
+    bucket = Limiter("memory://").context.algorithms["token_bucket"]
+    monkeypatch.setattr(bucket, "lua", bucket.lua.replace("part + amount - 1", "part"))
+    policy = Limiter("memory://").peek("", TestTokenBucket.rule).charges[0][1]
+    with pytest.raises(AssertionError):
+        TestTokenBucket().test_its_lua_agrees_with_its_python(policy, redis_url)
