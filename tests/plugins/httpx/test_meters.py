@@ -12,7 +12,6 @@ from paceline_httpx._gate import gate_for, reporting
 from paceline_httpx._upstream import PAUSE, UNLIMITED, Report
 from tests.support.clock import Clock, source_on_test_clock
 
-SPAN = SECOND // 2
 ALGORITHMS = ["token_bucket", "sliding_window", "fixed_window", "sliding_counter"]
 
 
@@ -20,7 +19,7 @@ class Gate:
     def __init__(self, limiter, rule, probing=False):
         self._storage = limiter.blocking.storage
         self._booked = limiter.peek("k", rule)
-        self._charges = gate_for(self._booked, SPAN, probing)
+        self._charges = gate_for(self._booked, None, probing)
 
     def enter(self, cost=1):
         (key, policy, _), upstream = self._charges
@@ -143,6 +142,17 @@ def test_a_pause_outlasts_the_answers_in_flight_and_ends_with_one_call(gate, clo
     assert gate.enter().retry_after == 5
     clock.advance(5)
     assert room(gate) == 1
+
+
+@pytest.mark.parametrize(("burst", "given_up_after"), [(60, 6), (1, 1)])
+def test_an_unanswered_call_starts_to_age_sooner_under_a_quicker_rule(clock, burst, given_up_after):
+    gate = Gate(Limiter("memory://", clock=clock), Rule("60/minute", burst=burst))
+    gate.enter(burst)
+    for seconds in given_up_after - 0.01, 0.01, 0.99:
+        clock.advance(seconds)
+        assert not gate.enter()
+    clock.advance(0.01)
+    assert gate.enter()
 
 
 def test_a_dead_workers_probe_is_given_up_on(clock):

@@ -187,6 +187,24 @@ def test_tasks_leave_in_order_and_the_first_goes_alone():
     assert [name for name in seen if name != "answer"] == list("abcd")
 
 
+def test_being_overtaken_is_not_mistaken_for_another_spender(limiter, clock):
+    def answer(request):
+        if request.url.path == "/slow":
+            client.get(f"{URL}quick")
+        remaining = {"/early": 2, "/quick": 1, "/slow": 0}.get(request.url.path, 0)
+        return httpx.Response(
+            200, headers={"RateLimit": f"limit=3, remaining={remaining}, reset=60"}
+        )
+
+    rule, inner = Rule("3/minute", algorithm="sliding_window"), httpx.MockTransport(answer)
+    paced = PacedTransport(limiter, rule, transport=inner, driver="draft-07", max_wait=0)
+    client = httpx.Client(transport=paced)
+    for path, seconds in ("early", 40), ("slow", 20):
+        client.get(URL + path)
+        clock.advance(seconds)
+    assert client.get(URL).status_code == 200
+
+
 @pytest.mark.parametrize("rules", [None, ONE_AT_A_TIME])
 def test_a_task_cancelled_at_any_point_holds_nothing(limiter, rules):
     async def answer(request):
@@ -227,6 +245,12 @@ def test_a_task_cancelled_at_any_point_holds_nothing(limiter, rules):
 def test_a_mistake_is_named_as_the_transport_is_built(limiter, keywords, message):
     with pytest.raises(ConfigError, match=message):
         PacedTransport(limiter, **keywords)
+
+
+def test_httpx2_is_told_to_bring_its_own_transport(limiter):
+    client = httpx2.Client(transport=PacedTransport(limiter, "1/day"))
+    with pytest.raises(ConfigError, match=r"transport=httpx2\.HTTPTransport"):
+        client.get(f"http://127.0.0.1:{free_port()}")
 
 
 def test_a_limiter_does_not_import_httpx():

@@ -2,7 +2,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from paceline import Limiter
 from paceline_telemetry import to_prometheus
-from tests.support.servers import free_port, is_listening, wait_until
+from tests.support.servers import wait_until
+from tests.support.uvicorn import serving
 
 HERE = Path(__file__).parent
 DOCS = HERE.parents[2] / "docs"
@@ -24,26 +24,15 @@ ALERTS = DOCS / "examples/telemetry_alerts.yml"
 @pytest.fixture
 def two_workers(real_redis, tmp_path):
     """A client for each worker, which its open connection holds it to."""
-    port, clients = free_port(), {}
-    environment = {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path), "RATE_LIMIT_STORAGE": real_redis.url}
-    options = f"--port {port} --workers 2 --timeout-keep-alive 60 --log-level error".split()
-    server = subprocess.Popen(
-        [sys.executable, "-m", "uvicorn", "telemetry_app:app", *options],
-        cwd=DOCS / "examples",
-        env=os.environ | environment,
-    )
+    variables = {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path), "RATE_LIMIT_STORAGE": real_redis.url}
+    with serving("telemetry_app:app", DOCS / "examples", **variables) as app, ExitStack() as stack:
+        clients = {}
 
-    def met_both():
-        client = stack.enter_context(
-            httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False)
-        )
-        clients[client.get("/health").json()["worker"]] = client
-        return len(clients) == 2
+        def met_both():
+            client = stack.enter_context(httpx.Client(base_url=app.url, trust_env=False))
+            clients[client.get("/health").json()["worker"]] = client
+            return len(clients) == 2
 
-    with ExitStack() as stack:
-        stack.callback(server.wait)
-        stack.callback(server.terminate)
-        wait_until(lambda: is_listening(port))
         wait_until(met_both)
         yield list(clients.values())
 

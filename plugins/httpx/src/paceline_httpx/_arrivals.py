@@ -8,7 +8,7 @@ delayed or bunched on the way, an upstream with the same rule has room for them.
 from collections.abc import Callable, Sequence
 from typing import Any, Final, TypeAlias
 
-from paceline.plugin import NEVER, Policy, Receipt, Standing
+from paceline.plugin import NEVER, SECOND, Policy, Receipt, Standing
 
 from ._flights import Flights
 
@@ -23,17 +23,20 @@ _SHORTEST_POLL, _LONGEST_POLL = 1000, 20_000
 class Arrivals:
     """Settling at a cost of 0 says that a call never left; any other cost, that it has arrived.
 
-    A call that is still unanswered after one or two `span`s is taken to have arrived.
+    A call that is still unanswered after one to two times `jitter` is taken to have arrived.
     """
 
-    def __init__(self, policy: Policy, span: int) -> None:
-        self._meter, self._span = policy.meter, span
+    def __init__(self, policy: Policy, jitter: float | None) -> None:
+        self._meter = policy.meter
         self.capacity = policy.meter.capacity
         amount, window = policy.rate
+        refill = -(self.capacity * window // -amount)
+        # By default, slow answers cost a rule no more than a tenth of its pace, or a second.
+        span = max(refill // 20, SECOND // 2) if jitter is None else round(jitter * SECOND)
+        self._span = span
         # How often to ask again while only an answer can make room.
         self._poll = min(max(window // amount, _SHORTEST_POLL), _LONGEST_POLL)
-        # Twice the time to refill, since some algorithms look back a further window.
-        self._life = 2 * (span + window * -(self.capacity // -amount))
+        self._life = 2 * (span + max(refill, window))  # some algorithms look back a further window
 
         own = policy.algorithm, span, self._poll, self._life
         inner = policy.meter.lua_arguments

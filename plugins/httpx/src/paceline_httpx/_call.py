@@ -8,7 +8,7 @@ from paceline import Decision, RateLimited, StorageError
 from paceline.plugin import Charge, Receipt, costless
 
 from ._gate import reporting, rules_of
-from ._reading import OwnRules
+from ._reading import OwnRules, is_strictest
 from ._sides import AsyncSide, SyncSide
 from ._upstream import Report
 
@@ -24,11 +24,16 @@ class Call:
         self.holds_place = any(policy.leased for _, policy, _ in booked.charges)
         side.limiter.leases.keep(booked)
 
-    @property
-    def own_rules(self) -> OwnRules:
+    async def own_rules(self) -> OwnRules:
+        """Later calls may have overtaken this one, so what is left now is also looked at."""
         assert self._passed is not None
-        pairs = zip(rules_of(self._booked), self._passed.standings, strict=False)
-        return [(policy, remaining) for (_, policy, _), (_, remaining, _) in pairs]
+        rules = [policy for _, policy, _ in rules_of(self._booked)]
+        views = [self._passed]
+        if any(map(is_strictest, rules)):
+            with suppress(StorageError):
+                gate = costless(self._passed.charges)
+                views.append(await self._side.limiter.storage.adecide(gate, False))
+        return [(rule, min(view.standings[n][1] for view in views)) for n, rule in enumerate(rules)]
 
     async def pass_gate(self, gate: Sequence[Charge], deadline: float) -> None:
         """Only the first in line asks the storage, so a crowd costs no more than one caller."""
@@ -45,10 +50,10 @@ class Call:
             charges = reporting(self._passed.charges, reports)
             await self._settle(charges, _receipts(self._passed))
 
-    async def end(self, reports: Sequence[Report] = ()) -> None:
+    async def end(self) -> None:
         """Give up all that the call holds. If it never left, that includes what it booked."""
         self._ended = True
-        await self.land(reports)
+        await self.land(())
         if self._passed is None:
             made = dict(zip(self._booked.charges, _receipts(self._booked), strict=True))
             if rules := rules_of(self._booked):

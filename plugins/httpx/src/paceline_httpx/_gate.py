@@ -19,10 +19,10 @@ def rules_of(booked: Decision) -> list[Charge]:
     return [each for each in booked.charges if each[2] and not (each[1].shadow or each[1].leased)]
 
 
-def gate_for(booked: Decision, span: int, probing: bool) -> list[Charge]:
+def gate_for(booked: Decision, jitter: float | None, probing: bool) -> list[Charge]:
     """A charge for each rule that paces a booked call, and last the one for the upstream's word."""
     key, first, _ = booked.charges[0]
-    rules = [(key, _arrivals(policy, span), cost) for _, policy, cost in rules_of(booked)]
+    rules = [(key, _arrivals(policy, jitter), cost) for _, policy, cost in rules_of(booked)]
     return [*rules, (key, _upstream(first, probing), 1)]
 
 
@@ -33,8 +33,8 @@ def reporting(gate: Sequence[Charge], reports: Sequence[Report]) -> list[Charge]
 
 
 @lru_cache(maxsize=1024)
-def _arrivals(rule: Policy, span: int) -> Policy:
-    return _bookkeeping(rule, rule.id, rule.name, rule.rate, ARRIVALS, Arrivals(rule, span))
+def _arrivals(rule: Policy, jitter: float | None) -> Policy:
+    return _bookkeeping(rule, rule.id, rule.name, rule.rate, ARRIVALS, Arrivals(rule, jitter))
 
 
 @lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 import attrs
+from attrs.validators import optional
 from httpx import Request
 
 from paceline import ConfigError, Limiter, Rule
@@ -38,7 +39,7 @@ class Options:
     driver: str | Driver | None = None
     mapping: Mapping[str, Any] | None = None
     max_wait: float = attrs.field(default=60.0, validator=_seconds_from(0))
-    jitter: float = attrs.field(default=0.5, validator=_seconds_from(0.001))
+    jitter: float | None = attrs.field(default=None, validator=optional(_seconds_from(0.001)))
 
     def driver_for(self, limiter: Limiter) -> Driver | None:
         if isinstance(self.driver, str):

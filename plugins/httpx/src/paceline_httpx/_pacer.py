@@ -8,7 +8,6 @@ from httpx import Request, Response
 
 from paceline import ConfigError, Decision, RateLimited, Rule
 from paceline.driver import Driver
-from paceline.plugin import SECOND
 
 from . import _bodies
 from ._call import Call
@@ -16,7 +15,6 @@ from ._gate import gate_for
 from ._options import Options, Rules
 from ._reading import reports_on
 from ._sides import AsyncSide, SyncSide
-from ._upstream import Report
 
 _NO_LIMIT = Rule("1/second", algorithm="token_bucket", cost=0)
 
@@ -28,7 +26,6 @@ class Pacer:
         self._side = side
         self._rules = rules
         self._options = options
-        self._span = round(options.jitter * SECOND)
         self._driver = driver = options.driver_for(side.limiter.limiter)
         self._probing = rules is None and driver is not None
         self._reads_bodies = driver is not None and type(driver).read_body is not Driver.read_body
@@ -47,7 +44,7 @@ class Pacer:
             return await forward(request)
         call, response = Call(self._side, booked), None
         try:
-            await call.pass_gate(gate_for(booked, self._span, self._probing), deadline)
+            await call.pass_gate(gate_for(booked, self._options.jitter, self._probing), deadline)
             response = await forward(request)
             await self._follow(call, response)
         except BaseException:
@@ -65,19 +62,23 @@ class Pacer:
 
     async def _follow(self, call: Call, response: Response) -> None:
         """Report on a response at once, or at its end if the figures may be in its body."""
-        status, headers = response.status_code, response.headers
-
-        def reports(body: Any) -> list[Report]:
-            return reports_on(status, headers, body, self._driver, call.own_rules)
-
-        async def on_end(body: Any) -> None:
-            await self._side.finish(call.end(reports(body) if needs_body else ()))
-
         needs_body = self._reads_bodies and _bodies.is_json(response)
+
+        async def report(body: Any) -> None:
+            own = () if self._driver is None else await call.own_rules()
+            await call.land(
+                reports_on(response.status_code, response.headers, body, self._driver, own)
+            )
+
+        async def end(body: Any) -> None:
+            if needs_body:
+                await report(body)
+            await call.end()
+
         if not needs_body:
-            await self._side.finish(call.land(reports(None)))
+            await self._side.finish(report(None))
         if needs_body or call.holds_place:
-            await _bodies.watch(response, needs_body, on_end)
+            await _bodies.watch(response, needs_body, lambda body: self._side.finish(end(body)))
 
 
 async def _abandon(

@@ -14,10 +14,11 @@ from paceline.plugin import DAY, SECOND, Policy
 from ._upstream import PAUSE, UNLIMITED, Report
 
 OwnRules: TypeAlias = Sequence[tuple[Policy, int]]
-"""The transport's rules, each with what it had left as the call went out."""
+"""The transport's rules, each with the least that it had left while the call was out."""
 
 _MICROSECOND = timedelta(microseconds=1)
 _TOLERATED_SKEW = timedelta(seconds=2)  # a Date is rounded down, and often a second stale
+_ABSURD_SKEW = timedelta(days=365)
 _UNSTATED_WAIT = SECOND
 _LONGEST_WAIT = DAY  # one absurd header must not stop a fleet for good
 _SECONDS = re.compile(r"[0-9]+(\.[0-9]+)?")
@@ -50,34 +51,34 @@ def _report(
     if pause is not None and not remaining:  # it says when the next call fits, which comes sooner
         return Report(id_, 0, pause, 1)
 
-    alike = [(policy, left) for policy, left in own if policy.meter.capacity == window.limit]
+    alike = [(rule, left) for rule, left in own if rule.meter.capacity == window.limit]
     period = round((window.window_seconds or 0) * SECOND)
-    period = period or max([policy.rate.window for policy, _ in alike], default=0)
-    reset_in = period if window.reset is None else (window.reset - now) // _MICROSECOND
-    if period and reset_in <= period + SECOND:
-        reset_in = min(reset_in, period)  # the rest is only rounding to a whole second
-
-    # No algorithm is stricter than a sliding window, and ours knows when each place comes free.
-    if any(
-        policy.algorithm == "sliding_window"
-        and left <= remaining
-        and period <= policy.rate.window
-        and reset_in <= period
-        for policy, left in alike
-    ):
-        return Report(id_, remaining, 0, UNLIMITED)
+    period = period or max([rule.rate.window for rule, _ in alike], default=0)
     if window.reset is None and not period:
         return Report(id_, remaining, _UNSTATED_WAIT, 1)
+    reset_in = period if window.reset is None else (window.reset - now) // _MICROSECOND
+    if 0 < period < reset_in <= period + SECOND:  # rounded up to a whole second
+        reset_in = period
+
+    # Unless someone else is spending too, such a rule knows better: when each place comes free.
+    for rule, left in alike:
+        if is_strictest(rule) and left <= remaining and reset_in <= period <= rule.rate.window:
+            return Report(id_, remaining, 0, UNLIMITED)
     if reset_in > _LONGEST_WAIT:
         return Report(id_, remaining, _LONGEST_WAIT, 1)
     return Report(id_, remaining, max(reset_in, 0), int(min(max(window.limit or 1, 1), UNLIMITED)))
 
 
+def is_strictest(rule: Policy) -> bool:
+    """What a sliding window admits, so does any other algorithm with the same rate."""
+    return rule.algorithm == "sliding_window"
+
+
 def _upstream_time(headers: Mapping[str, str]) -> datetime:
     """A reset is a time on the upstream's clock, which may not agree with ours."""
-    ours, theirs = datetime.now(UTC), _http_date(headers.get("date", ""))
-    is_skewed = theirs is not None and _TOLERATED_SKEW < abs(ours - theirs) < timedelta(days=365)
-    return theirs if theirs and is_skewed else ours
+    ours = datetime.now(UTC)
+    theirs = _http_date(headers.get("date", "")) or ours
+    return theirs if _TOLERATED_SKEW < abs(ours - theirs) < _ABSURD_SKEW else ours
 
 
 def _retry_after(headers: Mapping[str, str], now: datetime) -> int | None:

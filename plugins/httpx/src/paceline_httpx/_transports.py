@@ -4,7 +4,7 @@ from typing import Unpack
 
 import httpx
 
-from paceline import Limiter
+from paceline import ConfigError, Limiter
 from paceline.plugin import without_loop
 
 from ._options import Keywords, Options, Rules
@@ -27,7 +27,8 @@ class PacedTransport(httpx.BaseTransport):
         driver: A driver, or its name, to read the upstream's windows with.
         mapping: What the upstream calls its fields, for a driver given by name.
         max_wait: The most seconds to hold a request.
-        jitter: The most seconds that a request may take to reach the upstream's limiter.
+        jitter: The most seconds that a request may take to reach the upstream's limiter. By
+            default, a twentieth of the time that a rule takes to refill, and at least 0.5.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class PacedTransport(httpx.BaseTransport):
         self._transport = transport or httpx.HTTPTransport()
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
+        _check_library(request, self._transport)
         return without_loop(self._pacer.send(request, self._forward, self._discard))
 
     def close(self) -> None:
@@ -69,8 +71,15 @@ class AsyncPacedTransport(httpx.AsyncBaseTransport):
         self._transport = transport or httpx.AsyncHTTPTransport()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        _check_library(request, self._transport)
         forward = self._transport.handle_async_request
         return await self._pacer.send(request, forward, lambda response: response.aclose())
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+
+def _check_library(request: object, transport: object) -> None:
+    if not isinstance(request, httpx.Request) and type(transport).__module__ == "httpx":
+        name = type(transport).__name__
+        raise ConfigError(f"an httpx2 client needs its own sender: give transport=httpx2.{name}()")
