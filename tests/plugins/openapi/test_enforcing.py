@@ -11,12 +11,12 @@ from tests.plugins.openapi.documents import DETAILED, EXTENSION, document, limit
 FREE = 6
 
 
-def fastapi_client(limiter, *templates, **keywords):
+def fastapi_client(limiter, *templates):
     app = FastAPI()
     for template in templates:
         app.get(template)(lambda: None)
     install(app, limiter)
-    return TestClient(app, **keywords)
+    return TestClient(app)
 
 
 def test_every_window_holds_and_each_operation_has_its_own(enforcing, clock):
@@ -98,11 +98,10 @@ def test_the_nearest_servers_win_and_the_configuration_over_all(enforcing):
     assert admitted(client_of(enforcing(api, base_path="", **EXTENSION)), "/a") == 1
 
 
-def test_the_base_may_be_where_the_app_is_mounted(enforcing):
+def test_an_app_whose_routes_all_lack_the_base_is_limited_without_it(enforcing):
     api = document({"GET /a": limited("1/d")}, servers=[{"url": "/v1"}])
     limiter = enforcing(api, **EXTENSION)
-    assert Gate(limiter).plan(None, "GET", "/a", root="/v1")[0] == "GET /a"
-    assert admitted(fastapi_client(limiter, "/a", root_path="/v1"), "/v1/a") == 1
+    assert admitted(fastapi_client(limiter, "/a"), "/a") == 1
     assert admitted(fastapi_client(limiter, "/a", "/v1/a"), "/a") == FREE
 
 
