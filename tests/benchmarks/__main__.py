@@ -17,6 +17,9 @@ from tests.support.servers import RedisServer
 VERSIONS_OF = (
     "limits pyrate-limiter slowapi throttled-py flask-limiter django-ratelimit redis hiredis"
 )
+HEADING = """| Path | µs | p99 | Redis CPU | Fastest peer | µs | p99 | Ratio | Goal |
+|---|--:|--:|--:|---|--:|--:|--:|--:|
+"""
 
 
 def main():
@@ -32,8 +35,6 @@ def main():
         for module in modules:
             if hasattr(module, "rows"):
                 print(f"\n## {module.__doc__.splitlines()[0]}\n")
-                print("| Path | µs | p99 | Redis CPU | Fastest peer | µs | p99 | Ratio | Goal |")
-                print("|---|--:|--:|--:|---|--:|--:|--:|--:|")
                 report(module.rows(redis), arguments.only, redis, runner)
 
 
@@ -42,12 +43,14 @@ def report(rows, only, redis, runner):
         used = redis.admin.info("cpu")
         return used["used_cpu_sys"] + used["used_cpu_user"]
 
+    heading = HEADING
     for row in rows:
         if isinstance(row, str):
             print(row, flush=True)
         elif only.lower() in row.name.lower():
             redis.admin.flushall()
-            print(line(row, measure(row, runner, redis_cpu)), flush=True)
+            print(heading + line(row, measure(row, runner, redis_cpu)), flush=True)
+            heading = ""
 
 
 def line(row, timings):

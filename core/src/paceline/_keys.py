@@ -18,9 +18,10 @@ _LONGEST_TEXT = 100
 
 def own_key(text: str) -> str:
     """The stored form of a key that the app chose."""
-    if not isinstance(text, str):
-        raise TypeError(f"a key must be a str, not {type(text).__name__}")
-    return "=" + text if len(text) <= _LONGEST_TEXT else "#" + digest(text).decode()
+    try:
+        return "=" + text if len(text) <= _LONGEST_TEXT else "#" + digest(text).decode()
+    except (TypeError, AttributeError):
+        raise TypeError(f"a key must be a str, not {type(text).__name__}") from None
 
 
 def shown_key(key: str) -> str:

@@ -31,8 +31,9 @@ class Entry:
 
     decided_at: int
     standing: Standing
-    due: int
-    rank: int
+    due: Any
+    rank: Any
+    """These two are where memory storage has filed it."""
 
     def __init__(self, key: str, policy: Policy, state: Any = None, not_before: int = 0) -> None:
         self.key = key
@@ -45,11 +46,16 @@ class Entry:
 class Ledger:
     """Entries by policy id and key. Its owner sees to it that one call runs at a time."""
 
-    def __init__(self) -> None:
-        self.entries: dict[str, dict[str, Entry]] = {}
+    def __init__(self, shards: int = 1) -> None:
+        # One large dict would stop a request for milliseconds each time that it is rebuilt.
+        self._shards: list[dict[str, dict[str, Entry]]] = [{} for _ in range(shards)]
+        self._shard_count = shards
+
+    def shard_of(self, key: str) -> dict[str, dict[str, Entry]]:
+        return self._shards[hash(key) % self._shard_count]
 
     def add(self, entry: Entry) -> None:
-        self.entries.setdefault(entry.policy.id, {})[entry.key] = entry
+        self.shard_of(entry.key).setdefault(entry.policy.id, {})[entry.key] = entry
         entry.kept = True
 
     def decide(  # noqa: C901 - every request comes this way, and a call costs more than a branch
@@ -59,7 +65,7 @@ class Ledger:
         steps = []
         for key, policy, cost in charges:
             try:
-                entry = self.entries[policy.id][key]
+                entry = self._shards[hash(key) % self._shard_count][policy.id][key]
             except KeyError:
                 entry = Entry(key, policy)
             if entry.not_before <= now:
@@ -97,7 +103,7 @@ class Ledger:
 
     def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt], now: int) -> Decision:
         for (key, policy, cost), receipt in zip(charges, receipts, strict=True):
-            entry = self.entries.get(policy.id, {}).get(key) or Entry(key, policy)
+            entry = self.shard_of(key).get(policy.id, {}).get(key) or Entry(key, policy)
             entry.state = policy.meter.settle(
                 entry.state, max(now, entry.not_before), cost, receipt
             )

@@ -13,6 +13,8 @@ async def decide_in_parts(
     part_for: Callable[[str], Decider], charges: Sequence[Charge], spend: bool, patience: int
 ) -> Decision:
     """Decide part by part. `part_for` gives equal parts for the keys that go together."""
+    if len(charges) == 1:
+        return await part_for(charges[0][0]).adecide(charges, spend, patience)
     groups: dict[Decider, list[Charge]] = {}
     # Small allowances go first, so that a flood seldom borrows from those that many share.
     for charge in sorted(charges, key=lambda charge: charge[1].meter.capacity):

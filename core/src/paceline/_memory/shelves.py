@@ -1,33 +1,51 @@
-"""A priority queue for few distinct priorities, with removal in constant time."""
+"""A priority queue for few distinct priorities, with removal in constant time.
 
-from collections import OrderedDict
+It is made of linked lists, since a hash table stops everything while it grows.
+"""
+
 from heapq import heappop, heappush
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+
+class Place:
+    """An item's link in the ring of its shelf."""
+
+    __slots__ = ("after", "before", "item", "number")
+
+    def __init__(self, item: Any, number: int) -> None:
+        self.item, self.number = item, number
+        self.before = self.after = self
+
+    def leave(self) -> None:
+        self.before.after, self.after.before = self.after, self.before
+        self.item = None  # so that the item is freed at once
 
 
 class Shelves(Generic[T]):
     """Items on numbered shelves, each shelf in order of arrival."""
 
     def __init__(self) -> None:
-        self._shelves: dict[int, OrderedDict[T, None]] = {}
+        self._ends: dict[int, Place] = {}
         self._numbers: list[int] = []
 
-    def add(self, item: T, number: int) -> None:
-        shelf = self._shelves.get(number)
-        if shelf is None:
-            shelf = self._shelves[number] = OrderedDict()
+    def add(self, item: T, number: int) -> Place:
+        end = self._ends.get(number)
+        if end is None:
+            end = self._ends[number] = Place(None, number)
             heappush(self._numbers, number)
-        shelf[item] = None
-
-    def remove(self, item: T, number: int) -> None:
-        del self._shelves[number][item]
+        place = Place(item, end.number)
+        place.before, place.after = end.before, end
+        end.before.after = place
+        end.before = place
+        return place
 
     def first(self) -> T | None:
         """Return the oldest item of the lowest shelf that has any."""
         while self._numbers:
-            for item in self._shelves[self._numbers[0]]:
+            item: T | None = self._ends[self._numbers[0]].after.item
+            if item is not None:
                 return item
-            del self._shelves[heappop(self._numbers)]
+            del self._ends[heappop(self._numbers)]
         return None

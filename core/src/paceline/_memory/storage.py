@@ -42,7 +42,7 @@ class MemoryStorage(Blocking):
 
     def clear(self, key: str) -> bool:
         with _LOCK:
-            for entries in list(self._table.entries.values()):
+            for entries in list(self._table.shard_of(key).values()):
                 if key in entries:
                     self._table.remove(entries[key])
         return True

@@ -15,13 +15,14 @@ _MOST_WORK = 256  # entries handled on behalf of one request
 _LONGEST_UNSEEN = 3600 * SECOND  # bounds the number of shelves
 _REPORT_EVERY = 60 * SECOND
 _RANKS = 64
+_SHARDS = 64
 
 
 class Table(Ledger):
     """A ledger that forgets. The storage holds its lock around every call."""
 
     def __init__(self, max_keys: int, log: Log) -> None:
-        super().__init__()
+        super().__init__(_SHARDS)
         self.size = 0
         self.sweep_at = 0
         self._max_keys = max_keys
@@ -34,20 +35,20 @@ class Table(Ledger):
     def add(self, entry: Entry) -> None:
         super().add(entry)
         self.size += 1
-        entry.due, entry.rank = _due(entry, entry.decided_at), _rank(entry)
-        self._by_due.add(entry, entry.due)
-        self._by_rank.add(entry, entry.rank)
+        entry.due = self._by_due.add(entry, _due(entry, entry.decided_at))
+        entry.rank = self._by_rank.add(entry, _rank(entry))
         if self.size > self._max_keys:
             self.sweep_at = 0
 
     def remove(self, entry: Entry) -> None:
-        siblings = self.entries[entry.policy.id]
+        shard = self.shard_of(entry.key)
+        siblings = shard[entry.policy.id]
         del siblings[entry.key]
         if not siblings:
-            del self.entries[entry.policy.id]
+            del shard[entry.policy.id]
         self.size -= 1
-        self._by_due.remove(entry, entry.due)
-        self._by_rank.remove(entry, entry.rank)
+        entry.due.leave()
+        entry.rank.leave()
 
     def sweep(self, now: int) -> None:
         """Drop idle entries, then live ones if there are still too many."""
@@ -64,14 +65,13 @@ class Table(Ledger):
     def _drop_idle(self, now: int) -> bool:
         for _ in range(_MOST_WORK):
             entry = self._by_due.first()
-            if entry is None or entry.due * SECOND > now:
+            if entry is None or entry.due.number * SECOND > now:
                 return True
             if _idle_at(entry) <= now:
                 self.remove(entry)
             else:
-                self._by_due.remove(entry, entry.due)
-                entry.due = _due(entry, now)
-                self._by_due.add(entry, entry.due)
+                entry.due.leave()
+                entry.due = self._by_due.add(entry, _due(entry, now))
         return False
 
     def _evict(self) -> bool:
@@ -80,13 +80,12 @@ class Table(Ledger):
             if entry is None:
                 return True
             rank = _rank(entry)
-            if rank <= entry.rank:
+            if rank <= entry.rank.number:
                 self.remove(entry)
                 self._evicted += 1
             else:
-                self._by_rank.remove(entry, entry.rank)
-                entry.rank = rank
-                self._by_rank.add(entry, rank)
+                entry.rank.leave()
+                entry.rank = self._by_rank.add(entry, rank)
         return False
 
 

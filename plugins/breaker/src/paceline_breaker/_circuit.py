@@ -17,6 +17,9 @@ class Pass(Enum):
     PROBE = "probe"
 
 
+ORDINARY = Pass.ORDINARY  # looking up a member of an enum is slow
+
+
 class Circuit:
     """Closed, then open after a run of failures, then half-open for one probe at a time.
 
@@ -37,9 +40,11 @@ class Circuit:
 
     def admit(self) -> Pass | None:
         """Return leave to call the storage, or None while it must be left alone."""
+        if self.healthy:
+            return ORDINARY
         with _LOCK:
             if self._probe_at is None:
-                return Pass.ORDINARY
+                return ORDINARY
             if self._probing_in == os.getpid() or self._clock() < self._probe_at:
                 return None
             self._probing_in = os.getpid()

@@ -5,7 +5,7 @@ import concurrent.futures
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from redis.exceptions import AskError, MovedError
@@ -37,7 +37,7 @@ class FleetStorage:
         self._endpoint = endpoint
         self._script = Script(context.algorithms)
         self._servers: dict[Address, Server] = {}
-        self._slot_of = self.layout.slot if sharded else lambda key: 0
+        self._slot_of = lru_cache(4096)(self.layout.slot) if sharded else lambda key: 0
 
     def domain(self, key: str) -> str:
         address = self.directory.lookup(self._slot_of(key))

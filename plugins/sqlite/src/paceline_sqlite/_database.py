@@ -1,6 +1,5 @@
 """A process's one connection to the file, and its turn at writing."""
 
-import asyncio
 import os
 import sqlite3
 import threading
@@ -49,10 +48,6 @@ class Database:
                     raise StorageError(f"{self._path}: {error}") from None
             # SQLite's own waiting sleeps for up to 100 ms at a time, and lets newcomers go first.
             time.sleep(min(max(waited / 50, _SHORTEST_PAUSE), _LONGEST_PAUSE))
-
-    async def atransact(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self.worker, self.transact, work, time.monotonic())
 
     def close(self) -> None:
         with self.lock:

@@ -13,6 +13,7 @@ from paceline.plugin import Charge, Context, Entry, Ledger, Receipt, StorageSett
 
 from ._database import Database
 from ._format import checked_path
+from ._handover import Handover
 from ._states import dump, load
 
 _CHARGES_PER_SWEEP = 16
@@ -26,6 +27,7 @@ class SqliteStorage:
 
     def __init__(self, url: str, context: Context) -> None:
         self._database = Database(checked_path(url))
+        self._handover = Handover(self._database)
         self._prefix = context.config[StorageSettings].prefix
         self._clock = context.clock or time.time_ns
         self._until_sweep = 0
@@ -35,19 +37,19 @@ class SqliteStorage:
         return self._database.transact(self._deciding(charges, spend, patience))
 
     async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
-        return await self._database.atransact(self._deciding(charges, spend, patience))
+        return await self._handover.transact(self._deciding(charges, spend, patience))
 
     def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
         return self._database.transact(self._settling(charges, receipts))
 
     async def asettle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
-        return await self._database.atransact(self._settling(charges, receipts))
+        return await self._handover.transact(self._settling(charges, receipts))
 
     def clear(self, key: str) -> bool:
         return self._database.transact(partial(self._clear, key))
 
     async def aclear(self, key: str) -> bool:
-        return await self._database.atransact(partial(self._clear, key))
+        return await self._handover.transact(partial(self._clear, key))
 
     def close(self) -> None:
         self._database.close()

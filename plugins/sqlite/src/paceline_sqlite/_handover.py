@@ -1,0 +1,58 @@
+"""Running an event loop's transactions on another thread."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from sqlite3 import Connection
+from typing import Any, NamedTuple, TypeVar
+
+from ._database import Database
+
+T = TypeVar("T")
+
+
+class _Job(NamedTuple):
+    work: Callable[[Connection], Any]
+    future: "asyncio.Future[Any]"
+
+
+class Handover:
+    """Hands over a whole turn's jobs together, as waking a thread costs more than a job."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+
+    def transact(self, work: Callable[[Connection], T]) -> "asyncio.Future[T]":
+        loop = asyncio.get_running_loop()
+        if loop not in self._waiting:
+            self._waiting[loop] = []
+            loop.call_soon(self._dispatch, loop)
+        job = _Job(work, loop.create_future())
+        self._waiting[loop].append(job)
+        return job.future
+
+    def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
+        jobs = self._waiting.pop(loop)
+        try:
+            running = loop.run_in_executor(self._database.worker, self._run, jobs, time.monotonic())
+        except RuntimeError as error:  # the interpreter is shutting down
+            running = loop.create_future()
+            running.set_result([error] * len(jobs))
+        running.add_done_callback(partial(_deliver, jobs))
+
+    def _run(self, jobs: list[_Job], since: float) -> list[Any]:
+        outcomes = []
+        for work, future in jobs:
+            try:  # a caller who has left spends nothing
+                outcomes.append(future.done() or self._database.transact(work, since))
+            except Exception as error:
+                outcomes.append(error)
+        return outcomes
+
+
+def _deliver(jobs: list[_Job], running: "asyncio.Future[list[Any]]") -> None:
+    for (_, future), outcome in zip(jobs, running.result(), strict=True):
+        if not future.done():
+            (future.set_exception if isinstance(outcome, Exception) else future.set_result)(outcome)

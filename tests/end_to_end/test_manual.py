@@ -1,0 +1,57 @@
+"""The manual's examples run, and it leaves out no hook or setting."""
+
+import re
+import tomllib
+
+import attrs
+import pytest
+
+from paceline import Limiter
+from paceline.plugin import Hooks
+from paceline_testing import Sandbox
+from tests.support.uvicorn import ROOT
+
+# The pages on adapters, OpenAPI, telemetry and outbound calls are run by their plugins' tests.
+PAGES = "index rules configuration storage outages recipes testing plugins"
+
+pytestmark = pytest.mark.usefixtures("logs")
+
+
+def text_of(page):
+    return (ROOT / ("README.md" if page == "README" else f"docs/{page}.md")).read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", ["README", *PAGES.split()])
+def test_a_pages_examples(page, any_redis, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Sandbox, "available", True)
+    text = text_of(page).replace("redis://localhost:6379/1", any_redis.url)
+    blocks, names = re.findall(r"^```(python|toml)\n(.*?)^```", text, re.DOTALL | re.MULTILINE), {}
+    assert blocks
+    for language, source in blocks:
+        if language == "toml":
+            Limiter.from_config(tomllib.loads(source), storage=any_redis.url)
+        else:
+            assert "redis://" not in source.replace(any_redis.url, "")
+            exec(source, names)
+    for test in (value for name, value in names.items() if name.startswith("test_")):
+        with Sandbox() as sandbox:
+            test(sandbox)
+
+
+def test_every_hook_is_documented():
+    hooks = {name for name in vars(Hooks) if name.startswith("paceline_")}
+    assert set(re.findall(r"^\| `(paceline_\w+)`", text_of("plugins"), re.MULTILINE)) == hooks
+    assert all(getattr(Hooks, hook).__doc__ for hook in hooks)
+
+
+def test_every_setting_and_variable_is_documented():
+    manual = "".join(path.read_text("utf-8") for path in (ROOT / "docs").glob("*.md"))
+    for section, cls in Limiter("memory://").context.config._classes.items():
+        for field in (
+            attrs.fields(cls) if section != "contract" else ()
+        ):  # `paceline build` writes it
+            assert re.search(
+                rf"`{section}\.{field.name}`|`{field.name}`|^{field.name} =", manual, re.M
+            )
+            assert (field.metadata.get("variable") or "") in manual
