@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple, TypeVar, overload
 from weakref import WeakSet
 
@@ -11,9 +12,10 @@ import attrs
 from ._errors import ConfigError
 from ._rule import Entry, Reference, Rule, Rules, entries_of
 
-T = TypeVar("T", bound=Callable[..., Any])
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
-_ATTRIBUTE = "_paceline_marks"
+_PREFIX = "_paceline_mark_"
 _CHANGEABLE_PER_USE = {"cost", "methods", "when"}
 
 
@@ -32,12 +34,13 @@ class Marks(NamedTuple):
 
 
 _unreached = WeakSet[_Mark]()
+_serials = count()
 
 
 @overload
 def limit(rate: Rules | None = None, **keywords: Any) -> Callable[[T], T]: ...
 @overload
-def limit(rate: T) -> T: ...
+def limit(rate: F) -> F: ...
 def limit(rate: Any = None, **keywords: Any) -> Any:
     """Limit a handler or a class of handlers. It takes the arguments of `Rule`, or any rules.
 
@@ -71,12 +74,17 @@ def entries_from(rules: Rules | None, keywords: dict[str, Any]) -> tuple[Entry, 
     raise ConfigError(f"{', '.join(keywords)} cannot be given here; state it on {rules!r} itself")
 
 
-def marks_on(handler: object, owner: type | None = None) -> Marks:
-    """Gather the marks of a handler, then of its class and bases, as far as an `@exempt`."""
-    wrapped = list(_unwrapped(handler))
-    layers = [[mark for each in wrapped if not inspect.isclass(each) for mark in _own(each)]]
-    for cls in dict.fromkeys([owner, *map(_class_of, wrapped)]):
-        layers += [list(_own(base)) for base in (cls.__mro__ if cls else ())]
+def marks_on(*holders: object) -> Marks:
+    """Gather the marks of a handler, then of what holds it, outwards as far as an `@exempt`.
+
+    A class stands for its bases too, and a method for its class.
+    """
+    layers = []
+    for holder in holders:
+        wrapped = list(_unwrapped(holder))
+        layers += [[mark for each in wrapped if not inspect.isclass(each) for mark in _own(each)]]
+        for cls in filter(None, map(_class_of, wrapped)):
+            layers += map(_own, cls.__mro__)
     for layer in layers:
         _unreached.difference_update(layer)
 
@@ -100,16 +108,16 @@ def _mark(target: T, entries: tuple[Entry, ...], exempts: bool) -> T:
     holder: Any = getattr(target, "__func__", target)
     named = holder if hasattr(holder, "__qualname__") else type(holder)
     mark = _Mark(f"{named.__module__}.{named.__qualname__}", entries, exempts)
-    # A new tuple, because `functools.wraps` shares the old one with a wrapper.
-    setattr(holder, _ATTRIBUTE, (mark, *_own(holder)))
+    # An attribute for each, so that none is lost where a decorator merges `__dict__`s.
+    setattr(holder, f"{_PREFIX}{next(_serials)}", mark)
     if entries:
         _unreached.add(mark)
     return target
 
 
-def _own(holder: object) -> tuple[_Mark, ...]:
-    marks: tuple[_Mark, ...] = getattr(holder, "__dict__", {}).get(_ATTRIBUTE, ())
-    return marks
+def _own(holder: object) -> list[_Mark]:
+    attributes = getattr(holder, "__dict__", {})
+    return [attributes[name] for name in reversed(attributes) if name.startswith(_PREFIX)]
 
 
 def _unwrapped(handler: object) -> Iterator[object]:

@@ -4,6 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 
+class NotYetKnown(BaseException):
+    """Raised by an adapter's request for what only authentication can supply.
+
+    The rule that asked waits for the next phase. It is no `Exception`, so that a rule's own
+    function cannot swallow it.
+    """
+
+
 class Headers(Mapping[str, str]):
     """Request headers, looked up in any letter case. A repeated header gives its first line.
 

@@ -1,8 +1,6 @@
-import json
-
 import pytest
 
-from paceline import ConfigError, Limiter, Rule
+from paceline import Limiter, Rule
 from paceline_asgi import RateLimitMiddleware
 from tests.support.asgi import messages_from, scope_for, status_of
 from tests.support.clock import START, Clock
@@ -36,26 +34,6 @@ def test_an_admission_carries_the_four_headers():
         "x-ratelimit-reset": str(START // 10**6 + 30),
         "x-ratelimit-policy": "2;w=60",
     }
-
-
-def test_a_refusal_is_a_problem_document():
-    app = limited("1/minute", {"response": {"message": 'Slow "down"\n✋'}})
-    status_of(app)
-    start, body = messages_from(app, scope_for())
-    assert json.loads(body["body"]) == {
-        "type": "about:blank",
-        "title": "Too Many Requests",
-        "status": 429,
-        "detail": 'Slow "down"\n✋',
-    }
-    assert start["status"] == 429
-    assert {
-        (b"content-type", b"application/problem+json"),
-        (b"content-length", b"%d" % len(body["body"])),
-        (b"cache-control", b"no-store"),
-        (b"retry-after", b"60"),
-        (b"x-ratelimit-remaining", b"0"),
-    } <= set(start["headers"])
 
 
 @pytest.mark.parametrize(("rate", "retry_after"), [("1/200ms", "1"), ("1/1200ms", "2")])
@@ -112,11 +90,6 @@ def test_configured_routes(match, covered, free):
     assert [status_of(app, *call) for call in calls] == expected
 
 
-def test_a_configured_route_is_matched_within_the_root_path():
-    app = limited(config={"routes": [{"match": "/login", "rules": "0/day"}]})
-    assert status_of(app, "/shop/login", root_path="/shop") == 429
-
-
 @pytest.mark.parametrize("is_async", [False, True])
 def test_users_have_their_own_allowances(is_async):
     def user(scope):
@@ -128,19 +101,6 @@ def test_users_have_their_own_allowances(is_async):
     app = limited(Rule("1/day", by="user"), user=async_user if is_async else user)
     statuses = [status_of(app, path) for path in ("/ada", "/bob", "/", "/ada", "/")]
     assert statuses == [200, 200, 200, 429, 429]
-
-
-@pytest.mark.parametrize(
-    ("rules", "cause"),
-    [
-        ("1/minuet", "Did you mean 'minute'"),
-        ("api", "unknown limiter 'api'"),
-        (Rule("1/s", by="user"), "nothing says who the user is"),
-    ],
-)
-def test_a_mistake_stops_start_up(rules, cause):
-    with pytest.raises(ConfigError, match=cause):
-        limited(rules)
 
 
 def test_installing_with_no_rule_is_logged(logs):

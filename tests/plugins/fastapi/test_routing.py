@@ -58,12 +58,6 @@ def test_app_wide_rules_cover_mounts_and_missing_paths(app, serve, tmp_path):
     assert statuses(serve("2/minute"), "/static/a.txt", "/missing", "/x") == [200, 404, 429]
 
 
-def test_missing_paths_make_no_key_each(serve, limiter):
-    client = serve(Rule("2/day", by="ip+route"))
-    assert statuses(client, "/a", "/b", "FROB /c") == [404, 404, 429]
-    assert len(limiter._storage) == 1
-
-
 @pytest.mark.parametrize("path", ["/users/2", "/users/2\n", "/users/é", "/users/{id}"])
 def test_every_spelling_of_a_path_meets_its_rules(app, serve, path):
     app.get("/users/{id}")(handler("1/minute"))

@@ -10,7 +10,7 @@ from starlette.testclient import TestClient
 
 from paceline import ConfigError, Decision, Limiter, Rule, limit
 from paceline_fastapi import RateLimit
-from tests.support.http import remaining, statuses
+from tests.support.http import calls_by, statuses
 
 
 def current_user(user: Annotated[str, Header()]):
@@ -24,10 +24,6 @@ class Backend:
         if connection.headers["user"] == "mallory":
             raise AuthenticationError
         return AuthCredentials(), SimpleUser(connection.headers["user"])
-
-
-def calls_by(client, *users, path="/"):
-    return [client.get(path, headers={"User": user}).status_code for user in users]
 
 
 @pytest.fixture(params=["starlette", "sync", "async", "state", "dependency"])
@@ -72,16 +68,6 @@ def test_each_user_has_an_allowance(serve_with_users):
 def test_address_rules_run_before_authentication(serve_with_users):
     client = serve_with_users([Rule("1/minute", by="ip"), Rule("9/day", by="user")])
     assert calls_by(client, "mallory", "mallory") == [401, 429]
-
-
-def test_a_users_refusal_hands_back_the_address_charge(serve_with_users, any_redis):
-    limiter = Limiter(any_redis.url, config={"resilience": {"enabled": False}})
-    rules = [Rule("3/day", by="ip"), Rule("2/hour", by="user")]
-    client = serve_with_users(rules, limiter=limiter)
-    assert calls_by(client, *["ada"] * 5) == [200, 200, 429, 429, 429]
-    response = client.get("/", headers={"User": "bob"})
-    assert (response.status_code, response.headers["X-RateLimit-Limit"]) == (200, "3")
-    assert remaining(response) == 0
 
 
 def test_a_user_known_at_once_costs_one_call(app, serve, real_redis):

@@ -11,7 +11,7 @@ from .._phases import Phases
 from .._rate import checked_cost
 from .._rule import Reference, Rules
 from .._visit import Visit
-from .request import LiveRequest
+from .request import LiveRequest, UserSource
 from .site import Site
 
 if TYPE_CHECKING:
@@ -89,13 +89,16 @@ class Admission(Visit):
         decision = self.decision
         return unlimited() if decision is None else decision
 
+    async def find_user(self, source: UserSource) -> object:
+        return await awaited(source(self.request.native))
+
     async def _gather_for_user(self) -> None:
         request = self.request
         if self.user is None:
             self._refuse_to_guess()
             request.identify_as(None)
         else:
-            request.identify_as(await awaited(self.user(request.native)))
+            request.identify_as(await self.find_user(self.user))
         await self.gather(self.waiting)
         request.identified = self.user is not None
 

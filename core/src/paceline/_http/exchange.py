@@ -98,7 +98,7 @@ class Exchange(Admission):
         if added and self.request.is_cross_origin():
             added.append((EXPOSE_HEADERS, ", ".join([name for name, _ in added])))
         if self._cors:
-            added += [header for header in self._cors if header[0] not in sent]
+            added[:0] = [header for header in self._cors if header[0] not in sent]
         return added
 
     def refusal(self) -> Refusal:

@@ -1,14 +1,18 @@
-"""Paceline for any ASGI app. `Exchange` and `ScopeRequest` are for building adapters on."""
+"""Paceline for any ASGI app. `AsgiExchange` and `ScopeRequest` are for building adapters on."""
 
-from ._exchange import SCOPE_KEY, Exchange, OnRefusal
-from ._middleware import RateLimitMiddleware
-from ._request import ScopeRequest, UserSource
+from paceline.adapter import UserSource
+
+from ._exchange import AsgiExchange, OnRefusal
+from ._middleware import RateLimitMiddleware, acheck, check, get_decision
+from ._request import ScopeRequest
 
 __all__ = [
-    "SCOPE_KEY",
-    "Exchange",
+    "AsgiExchange",
     "OnRefusal",
     "RateLimitMiddleware",
     "ScopeRequest",
     "UserSource",
+    "acheck",
+    "check",
+    "get_decision",
 ]

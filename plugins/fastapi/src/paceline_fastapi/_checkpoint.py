@@ -5,7 +5,7 @@ from typing import Any
 from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from paceline_asgi import SCOPE_KEY
+from paceline.adapter import EXCHANGE_KEY
 
 from ._exchange import AppExchange
 
@@ -16,7 +16,7 @@ class Checkpoint:
         self._inner = inner
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = scope.get(SCOPE_KEY)
+        exchange = scope.get(EXCHANGE_KEY)
         if isinstance(exchange, AppExchange):
             await exchange.reach(self._router, scope)
         await self._inner(scope, receive, send)

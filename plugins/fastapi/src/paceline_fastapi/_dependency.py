@@ -10,11 +10,10 @@ from fastapi import Depends
 from starlette.requests import HTTPConnection
 
 from paceline import ConfigError, Decision
-from paceline.adapter import Route, Rules, entries_from
-from paceline_asgi import SCOPE_KEY
+from paceline.adapter import EXCHANGE_KEY, Route, Rules, entries_from
 
 from ._exchange import AppExchange
-from ._identity import authenticated_user, user_id
+from ._identity import starlette_id
 
 
 class RateLimit:
@@ -39,19 +38,17 @@ class RateLimit:
             parameters.append(Parameter("user", Parameter.KEYWORD_ONLY, default=Depends(user)))
         self.__signature__ = Signature(parameters)
 
-    async def __call__(self, connection: HTTPConnection, user: object = None) -> Decision | None:
-        exchange = connection.scope.get(SCOPE_KEY)
+    async def __call__(self, connection: HTTPConnection, user: object = None) -> Decision:
+        exchange = connection.scope.get(EXCHANGE_KEY)
         if not isinstance(exchange, AppExchange):
             raise ConfigError("RateLimit needs paceline_fastapi.install(app, limiter)")
         target = exchange.request.target
         if self.user is not None:
-            exchange.request.identify_as(user_id(user))
+            exchange.request.identify_as(starlette_id(user))
         if self not in target.dependencies:  # it came in by an override, for instance
-            await exchange.meet(_widened(target.route, self))
-        source = None if target.user_from_dependency else exchange.user_source or authenticated_user
-        if not await exchange.admit(source):
-            exchange.stop()
-        return exchange.visit.decision
+            exchange.meet(_widened(target.route, self))
+        await exchange.admit_or_stop()
+        return exchange.decision_so_far()
 
 
 @lru_cache(maxsize=1024)

@@ -5,8 +5,8 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from paceline.adapter import Gate, Route
-from paceline_asgi import SCOPE_KEY, OnRefusal, UserSource
+from paceline.adapter import EXCHANGE_KEY, Gate, Route, Site, UserSource
+from paceline_asgi import OnRefusal
 
 from ._checkpoint import add_checkpoint
 from ._exchange import AppExchange
@@ -25,32 +25,24 @@ class Edge:
         self, owner: Starlette, gate: Gate, user: UserSource | None, on_refusal: OnRefusal | None
     ) -> None:
         self._owner = owner
-        self._gate = gate
-        self._user = user
-        self._on_refusal = on_refusal
+        self._site = Site(gate._limiter, gate, user, on_refusal)
         self._trees: dict[str, Tree] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             await self.app(scope, receive, self._verifying(send))
             return
-        outer = scope.get(SCOPE_KEY)
+        outer = scope.get(EXCHANGE_KEY)
         prefix = outer.request.target.mount_prefix if isinstance(outer, AppExchange) else ""
         tree = self._trees.get(prefix)
         if tree is None or not tree.is_current():
             tree = self._read_routes(prefix, report=not prefix and tree is None)
-        request = StarletteRequest(scope, identified=False)
-        exchange = AppExchange(self._gate, self._on_refusal, request, receive, send)
+        exchange = AppExchange(self._site, StarletteRequest(scope), receive, send)
         try:
-            admitted = not await exchange.enter(tree.root, self._user) or await exchange.admit()
+            app = self.app if await exchange.enter(tree.root) else None
         except Exception as error:
-            await self._handling(error)(scope, receive, exchange.send)
-            return
-        if admitted:
-            await self.app(scope, receive, exchange.send)
-        else:
-            request.routed = True
-            await exchange.refuse()
+            app = self._handling(error)
+        await (exchange.refuse() if app is None else exchange.run(app))
 
     def routes(self) -> list[Route]:
         """Every route of the app as it now is."""
@@ -72,10 +64,9 @@ class Edge:
 
     def _read_routes(self, prefix: str, report: bool) -> Tree:
         tree = Tree(self._owner, prefix, _start_own_limiter)
-        has_user = self._user is not None or tree.root.layers.authenticates
-        self._gate.verify(tree.routes, has_user)
+        self._site.verify(tree.routes, tree.root.layers.authenticates)
         if report:
-            self._gate.report(tree.routes)
+            self._site.gate.report(tree.routes)
         for router in tree.routers:
             add_checkpoint(router)
         self._trees[prefix] = tree

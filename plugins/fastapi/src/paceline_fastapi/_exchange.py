@@ -4,13 +4,16 @@ Rules are decided at the app's edge, ahead of all authentication. Those that ask
 wait for the last router, or for a `RateLimit` dependency if the route has one.
 """
 
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException, WebSocketException
 from starlette.routing import Router
 from starlette.types import ASGIApp, Scope
 
-from paceline_asgi import Exchange, UserSource
+from paceline import Decision, RateLimited
+from paceline.adapter import Rules
+from paceline_asgi import AsgiExchange, ScopeRequest
 
 from ._identity import authenticated_user
 from ._request import StarletteRequest
@@ -19,23 +22,39 @@ if TYPE_CHECKING:
     from ._tree import Branch
 
 
-class AppExchange(Exchange):
-    __slots__ = ("user_source",)
+class _RefusedRequest(RateLimited, HTTPException):
+    """Unwinds the app with no error logged. The refusal replaces whatever is made of it."""
 
+    def __init__(self, decision: Decision) -> None:
+        HTTPException.__init__(self, decision.refusal_status)
+        self.decision = decision
+
+
+class _RefusedSocket(RateLimited, WebSocketException):
+    def __init__(self, decision: Decision) -> None:
+        WebSocketException.__init__(self, 1008)
+        self.decision = decision
+
+
+class AppExchange(AsgiExchange):
     request: StarletteRequest
-    user_source: UserSource | None
 
-    async def enter(self, root: "Branch", user: UserSource | None) -> bool:
-        """Meet the route's rules. Return whether any should be decided now, at the edge."""
+    async def enter(self, root: "Branch") -> bool:
+        """Meet the route's rules at the edge, and return whether the request may go on."""
         request = self.request
-        request.target, request.raw_path_params = root.locate(request.scope, request.path)
-        self.user_source = user
-        direct = request.routed = request.target.branch.layers.direct
-        await self._meet_target()
+        target, request.raw_path_params = root.locate(request.scope, request.path)
+        request.target = target
+        self.meet(target.by_method.get(request.method, target.route))
         if self.preflight:
-            return False
-        # With nothing in between, one call at the router decides every rule.
-        return not (direct and self.visit.waiting and not request.target.user_from_dependency)
+            return True
+        direct = request.routed = target.branch.layers.direct
+        await self.gather(self.waiting)
+        if self.waiting and direct and not target.user_from_dependency:
+            return True  # with nothing in between, one call at the router decides every rule
+        if await self.admit(early=True):
+            return True
+        request.routed = True
+        return False
 
     async def reach(self, router: Router, scope: Scope) -> None:
         """Decide whatever is left to decide before a router runs, or stop the request."""
@@ -44,44 +63,52 @@ class AppExchange(Exchange):
         if branch is None:
             return
         if not branch.layers.direct:
-            await self._relocate(branch, scope)
+            self._relocate(branch, scope)
         target = request.target
         if target.branch is not branch:
             return
-        request.routed = True
-        if self.preflight and not target.is_handler:
-            return
-        self.preflight = False
-        if self.visit.waiting or self.visit.gathered:
-            user = None if target.user_from_dependency else self.user_source or authenticated_user
-            if not await self.admit(user):
-                self.stop()
+        if not request.routed:  # what waited only for the native request can now be gathered
+            request.routed, request.awaits_user = True, False
+        if self.user is None and (branch.layers.authenticates or "user" in scope):
+            self.user = authenticated_user
+        if (self.waiting or self.gathered) and (target.is_handler or not self.preflight):
+            self.preflight = False
+            await self.admit_or_stop()
 
-    def stop(self) -> NoReturn:
-        """Unwind the app. Whatever it makes of this is replaced by the refusal."""
-        if self.request.scope["type"] == "websocket":
-            raise WebSocketException(1008)
-        raise HTTPException(429)
+    async def admit_or_stop(self) -> None:
+        request = self.request
+        if not await self.admit(request.target.user_from_dependency and not request.identified):
+            raise self._stop(self.decision_so_far())
+
+    async def answer(self, status: int, sent: Mapping[str, str]) -> None:
+        self.request.routed = True
+        if self.preflight:  # no handler answered it, so it has no user
+            self.request.identify_as(None)
+        await super().answer(status, sent)
+
+    async def check(self, rules: Rules, key: str | None, cost: int | None) -> Decision:
+        try:
+            return await super().check(rules, key, cost)
+        except RateLimited as refusal:
+            raise self._stop(refusal.decision) from None
 
     def dressed(self, refusal: ASGIApp) -> ASGIApp:
         return self.request.target.branch.layers.around(refusal)
 
-    async def _relocate(self, branch: "Branch", scope: Scope) -> None:
-        """Middleware may have sent the request to another handler than was foreseen."""
-        request = self.request
-        before = request.target, request.raw_path_params, request.method
-        peer, app_path = request.peer, request.path
-        request.follow(scope)
-        request.target, request.raw_path_params = branch.locate(scope, request.path)
-        request.peer = peer  # every phase must see one caller
-        if len(branch.lineage) > 1:
-            request.path = app_path
-        if (request.target, request.raw_path_params, request.method) != before:
-            await self._meet_target()
+    def _stop(self, decision: Decision) -> RateLimited:
+        is_http = self.request.scope["type"] == "http"
+        return _RefusedRequest(decision) if is_http else _RefusedSocket(decision)
 
-    async def _meet_target(self) -> None:
-        request = self.request
-        target = request.target
-        route = target.by_method.get(request.method, target.route)
-        request.identified = not (route.has_user or self.user_source)
-        await self.meet(route)
+    def _relocate(self, branch: "Branch", scope: Scope) -> None:
+        """Middleware may have sent the request to another handler than was foreseen.
+
+        The peer stays as it was, since every phase must see one caller.
+        """
+        request, now = self.request, ScopeRequest(scope)
+        before = request.target, request.raw_path_params, request.method
+        request.scope, request.method = scope, now.method
+        request.target, request.raw_path_params = branch.locate(scope, now.path)
+        if len(branch.lineage) == 1:
+            request.path = now.path
+        if (request.target, request.raw_path_params, request.method) != before:
+            self.meet(request.target.by_method.get(request.method, request.target.route))

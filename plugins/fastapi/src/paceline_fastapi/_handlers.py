@@ -8,7 +8,7 @@ from starlette.endpoints import HTTPEndpoint
 from starlette.routing import WebSocketRoute
 
 from paceline import ConfigError
-from paceline.adapter import Marks, Route, marks_on
+from paceline.adapter import Marks, Route, marks_on, methods_text
 
 from ._dependency import RateLimit
 from ._target import Target
@@ -73,5 +73,4 @@ def _dependants(route: Any) -> Iterator[Any]:
 def _methods_text(route: Any) -> str:
     if isinstance(route, WebSocketRoute):
         return "WEBSOCKET"
-    methods = set(getattr(route, "methods", None) or "*")
-    return ",".join(sorted(methods - {"HEAD"} if "GET" in methods else methods))
+    return methods_text(getattr(route, "methods", None) or ())

@@ -12,11 +12,9 @@ from ._target import Target
 
 
 class StarletteRequest(ScopeRequest):
-    __slots__ = ("raw_path_params", "routed", "target")
-
     target: Target
     raw_path_params: Mapping[str, Any]
-    routed: bool
+    routed = False
     """Whether the app's middleware has had its turn to add to the scope."""
 
     @property

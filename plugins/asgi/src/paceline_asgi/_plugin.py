@@ -1,0 +1,20 @@
+"""The resolver `connection`, which gives each WebSocket an allowance of its own."""
+
+from uuid import uuid4
+
+from paceline import Request, hookimpl
+from paceline.plugin import KeyResolver
+
+from ._request import ScopeRequest
+
+
+@hookimpl
+def paceline_key_resolvers() -> dict[str, KeyResolver]:
+    return {"connection": _connection}
+
+
+def _connection(request: Request, /) -> str | None:
+    if not (isinstance(request, ScopeRequest) and request.scope["type"] == "websocket"):
+        return None
+    identity: str = request.scope.setdefault("paceline.connection", uuid4().hex)
+    return identity

@@ -1,0 +1,36 @@
+"""Finding the user, in a way that suits a thread or an event loop."""
+
+from collections.abc import Awaitable
+from inspect import iscoroutinefunction
+from typing import Any
+
+from asgiref.sync import sync_to_async
+from django.http import HttpRequest
+from django.utils.functional import SimpleLazyObject
+
+from paceline.adapter import UserSource, user_id
+
+
+def request_user(request: HttpRequest) -> object:
+    """There is none yet where some middleware answers ahead of authentication."""
+    return user_id(getattr(request, "user", None))
+
+
+def for_event_loop(source: UserSource) -> UserSource:
+    """Sync code may use the ORM, which Django forbids on an event loop."""
+    if source is request_user:
+        return _async_request_user
+    if iscoroutinefunction(source):
+        return source
+    return sync_to_async(lambda request: user_id(source(request)))
+
+
+def _async_request_user(request: Any) -> Awaitable[object] | object:
+    user = getattr(request, "user", None)
+    if not issubclass(type(user), SimpleLazyObject):  # `isinstance` could load it
+        return user
+    # Middleware that replaces `user` seldom replaces `auser`, which would then be wrong.
+    loader = vars(user).get("_setupfunc")
+    if getattr(loader, "__module__", None) == "django.contrib.auth.middleware":
+        return request.auser()
+    return sync_to_async(request_user)(request)

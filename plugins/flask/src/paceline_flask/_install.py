@@ -1,0 +1,25 @@
+"""Putting a limiter into an app."""
+
+from flask import Flask
+
+from paceline import ConfigError, Limiter
+from paceline.adapter import Gate, Rules, Site, UserSource
+
+from ._extension import Extension
+
+
+def install(
+    app: Flask, limiter: Limiter, rules: Rules | None = None, *, user: UserSource | None = None
+) -> None:
+    """Limit a Flask app. Routes, blueprints and other extensions may be added before or after.
+
+    Args:
+        rules: App-wide rules.
+        user: A function from Flask's request to the user, the user's id or None. It runs after
+            the app's `before_request` functions. Left out, the user is Flask-Login's.
+    """
+    if not isinstance(app, Flask):
+        raise ConfigError(f"expected a Flask app, not {type(app).__name__}")
+    if "paceline" in app.extensions:
+        raise ConfigError("this app already has a limiter")
+    app.extensions["paceline"] = Extension(app, Site(limiter, Gate(limiter, rules), user))

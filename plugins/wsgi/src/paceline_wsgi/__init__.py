@@ -1,0 +1,15 @@
+"""Paceline for any WSGI app. The other classes are for building adapters on."""
+
+from ._body import HeldBody
+from ._exchange import WsgiExchange
+from ._middleware import RateLimitMiddleware, check, get_decision
+from ._request import EnvironRequest
+
+__all__ = [
+    "EnvironRequest",
+    "HeldBody",
+    "RateLimitMiddleware",
+    "WsgiExchange",
+    "check",
+    "get_decision",
+]

@@ -1,0 +1,48 @@
+"""The conformance suite: each test that takes `kit` runs against every adapter."""
+
+import importlib
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.servers import HAS_REDIS, RedisServer
+
+KITS = {
+    "asgi": "opaque.AsgiKit",
+    "litestar": "opaque.LitestarKit",
+    "quart": "opaque.QuartKit",
+    "wsgi": "opaque.WsgiKit",
+    "wsgi-generator": "opaque.LazyWsgiKit",
+    "fastapi": "fastapi.FastApiKit",
+    "fastapi-sync": "fastapi.SyncFastApiKit",
+    "flask": "flask.FlaskKit",
+    "flask-async": "flask.AsyncFlaskKit",
+    "django": "django.DjangoKit",
+    "django-async": "django.AsyncDjangoKit",
+    "django-sync-in-asgi": "django.SyncInAsgiDjangoKit",
+    "django-async-in-wsgi": "django.AsyncInWsgiDjangoKit",
+    "rest": "django.RestKit",
+    "rest-in-asgi": "django.AsgiRestKit",
+}
+
+
+@pytest.fixture(params=KITS)
+def kit(request, logs):
+    module, name = KITS[request.param].split(".")
+    with ExitStack() as stack:
+        yield getattr(importlib.import_module(f"tests.adapters.kits.{module}"), name)(stack)
+
+
+@pytest.fixture(scope="session")
+def _session_redis():
+    if not HAS_REDIS:
+        pytest.skip("redis-server is not installed")
+    with RedisServer() as server:
+        yield server.start()
+
+
+@pytest.fixture
+def shared_redis(_session_redis):
+    _session_redis.admin.flushall()
+    _session_redis.admin.config_resetstat()
+    return _session_redis
