@@ -4,8 +4,8 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from paceline import ConfigError, Limiter
-from paceline.adapter import Gate, Rules
-from paceline_asgi import OnRefusal, UserSource
+from paceline.adapter import Gate, Rules, UserSource
+from paceline_asgi import OnRefusal
 
 from ._edge import EDGE_ATTRIBUTE, Edge
 from ._publish import Publisher
