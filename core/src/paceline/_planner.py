@@ -21,9 +21,6 @@ KeyPlan: TypeAlias = tuple[list[tuple[Policy, int | None]], bool]
 Definition: TypeAlias = Sequence[Rule] | Chooser
 
 
-__all__ = ["Plan", "Planner", "remember"]
-
-
 class Planner:
     """The named limiters at one moment, and the plans made from them.
 

@@ -15,6 +15,8 @@ from ._request import Request
 if TYPE_CHECKING:
     from ._context import Context
 
+_DENIED = 403
+
 
 class Refusal(NamedTuple):
     """A response, short of the headers that `Responder.headers` adds to any response."""
@@ -52,13 +54,17 @@ class Responder:
         self._may_repeat = len(self._styles) + len(self._header_relays) > 1
         self._message = settings.message
         self._refusals = {status: _problem(status, settings.message, {}) for status in (429, 503)}
+        self._refusals[_DENIED] = _problem(_DENIED, "You are not allowed to use this API.", {})
 
     def headers(
         self, decision: Decision | None, request: Request, sent: Mapping[str, str]
     ) -> list[tuple[str, str]]:
         """The headers for any response. `sent` are the app's own, by lower-case name."""
-        if decision is not None and _is_silent(decision):
-            decision = None
+        if decision is not None:
+            if decision.refusal_status == _DENIED:  # there is no allowance to tell of
+                return [("Cache-Control", "no-store")]
+            if _is_silent(decision):
+                decision = None
         headers: list[tuple[str, str]] = []
         for relay in self._header_relays:
             headers += relay.headers(decision, sent)
@@ -77,7 +83,7 @@ class Responder:
 
     def refusal(self, decision: Decision, request: Request) -> Refusal:
         members = {k: v for relay in self._relays for k, v in relay.body(decision).items()}
-        if members:
+        if members and decision.refusal_status != _DENIED:
             return _problem(decision.refusal_status, self._message, members)
         return self._refusals[decision.refusal_status]
 
