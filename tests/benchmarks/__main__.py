@@ -11,6 +11,7 @@ import platform
 from importlib.metadata import distributions
 from pathlib import Path
 
+from tests.benchmarks.chart import Ratio, draw
 from tests.benchmarks.harness import OURS, measure
 from tests.support.servers import RedisServer
 
@@ -26,16 +27,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*")
     parser.add_argument("--only", default="", help="text in a row's name")
+    parser.add_argument("--chart", type=Path, help="an SVG file for the rows that have a goal")
     arguments = parser.parse_args()
     found = sorted(path.stem for path in Path(__file__).parent.glob("[!_]*.py"))
     modules = [importlib.import_module(f"{__package__}.{m}") for m in arguments.modules or found]
 
+    ratios = []
     with RedisServer() as redis, asyncio.Runner() as runner:
         print(setting(redis.start()))
         for module in modules:
             if hasattr(module, "rows"):
                 print(f"\n## {module.__doc__.splitlines()[0]}\n")
-                report(module.rows(redis), arguments.only, redis, runner)
+                ratios += report(module.rows(redis), arguments.only, redis, runner)
+    if arguments.chart:
+        draw([each for each in ratios if each.goal], arguments.chart)
 
 
 def report(rows, only, redis, runner):
@@ -49,12 +54,17 @@ def report(rows, only, redis, runner):
             print(row, flush=True)
         elif only.lower() in row.name.lower():
             redis.admin.flushall()
-            print(heading + line(row, measure(row, runner, redis_cpu)), flush=True)
+            timings = measure(row, runner, redis_cpu)
+            ours = timings.pop(OURS)
+            print(heading + line(row, ours, timings), flush=True)
+            if timings:
+                yield Ratio(
+                    row.name, min(t.median for t in timings.values()) / ours.median, row.goal
+                )
             heading = ""
 
 
-def line(row, timings):
-    ours = timings.pop(OURS)
+def line(row, ours, timings):
     cpu = f"{ours.redis_cpu:.1f}" if ours.redis_cpu > 1 else ""
     cells = [row.name, f"{ours.median:.1f}", f"{ours.p99:.0f}", cpu, "", "", "", "", ""]
     if timings:

@@ -1,4 +1,4 @@
-"""Times the doctor, start-up and requests by the size of the document."""
+"""The doctor, start-up and requests, by the size of the document"""
 
 import asyncio
 import subprocess
@@ -72,23 +72,27 @@ def measure(folder, size):
 
     run("build", "--output", built)
     start = partial(Limiter.from_config, storage="memory://")
-    print(
-        f"{size:5} operations, {document.stat().st_size / 1e6:4.1f} MB: "
-        f"doctor {best_seconds(partial(run, 'doctor')):.2f} s, "
-        f"start-up {best_seconds(partial(start, config)):.2f} s, "
-        f"built {best_seconds(partial(start, built)):.2f} s, "
-        f"request {request_microseconds({'openapi': section}):.1f} µs"
+    seconds = map(
+        best_seconds, (partial(run, "doctor"), partial(start, config), partial(start, built))
+    )
+    return (
+        f"| {size:,} | {document.stat().st_size / 1e6:.1f} MB "
+        f"| {' | '.join(f'{each:.2f} s' for each in seconds)} "
+        f"| {request_microseconds({'openapi': section}):.1f} µs |"
     )
 
 
-if __name__ == "__main__":
+def rows(redis):
+    yield "| Operations | YAML | Doctor | Start-up | Start-up on built rules | Request |"
+    yield "|--:|--:|--:|--:|--:|--:|"
     with tempfile.TemporaryDirectory() as name:
         for size in SIZES:
-            measure(Path(name), size)
+            yield measure(Path(name), size)
+    yield "\n| With no document | Request |\n|---|--:|"
     plain = {"defaults": {"algorithm": "sliding_window"}}
     for label, config in {
-        "an app-wide rule": plain,
-        "with a relay": {**plain, "openapi": RELAY},
-        "with draft-12 alone": {**plain, "response": {"headers": ["draft-12"]}},
+        "An app-wide rule": plain,
+        "With a relay": {**plain, "openapi": RELAY},
+        "With `draft-12` alone": {**plain, "response": {"headers": ["draft-12"]}},
     }.items():
-        print(f"{label}: request {request_microseconds(config, RATE):.1f} µs")
+        yield f"| {label} | {request_microseconds(config, RATE):.1f} µs |"

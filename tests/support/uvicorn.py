@@ -12,6 +12,10 @@ from tests.support.servers import free_port, wait_until
 ROOT = Path(__file__).parents[2]
 
 
+def _is_up(log, workers):
+    return log.count("startup complete") == workers and "Uvicorn running" in log
+
+
 @contextmanager
 def serving(app, folder=ROOT, workers=2, **variables):
     """Yields the process, with its `port`, `url` and `log()`, once every worker has started."""
@@ -30,8 +34,8 @@ def serving(app, folder=ROOT, workers=2, **variables):
         server.port, server.url = port, f"http://127.0.0.1:{port}"
         server.log = Path(log.name).read_text
         try:
-            wait_until(lambda: server.log().count("startup complete") == workers, 60)
-            wait_until(lambda: "Uvicorn running" in server.log())
+            wait_until(lambda: server.poll() is not None or _is_up(server.log(), workers), 60)
+            assert server.poll() is None, server.log()
             yield server
         finally:
             server.terminate()

@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from ._contracts import SyncStorage
 from ._decision import Decision
-from ._errors import StorageError
 from ._locks import fork_safe_lock
 from ._rate import SECOND
 from ._settling import open_charges
@@ -63,7 +62,9 @@ class Leases:
         held = [each for each in open_charges(decision) if each[1][1].leased]
         if held:
             _, charges, receipts = zip(*held, strict=True)
-            with suppress(StorageError):  # the next renewal may still be in time
+            with suppress(
+                Exception
+            ):  # other leases need this thread, and a later try may be in time
                 self._storage.settle(charges, receipts)
 
 

@@ -60,7 +60,7 @@ class Rule:
     count_if: Callable[[int], object] | None
     lockout: str | float | None
     shadow: bool | None
-    options: Mapping[str, Any] = attrs.field(hash=False)
+    options: Mapping[str, Any]
 
     def __init__(
         self,
@@ -138,6 +138,10 @@ class Rule:
         values = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
         options = values.pop("options")
         return {**values, **options}
+
+    def __hash__(self) -> int:
+        # Every call looks its rules up, and hashing all the fields takes longer than deciding.
+        return hash((self.rate, self.max_attempts, self.name, self.by, self.cost))
 
     def __repr__(self) -> str:
         return f"Rule({', '.join(f'{key}={value!r}' for key, value in self._stated().items())})"
