@@ -26,11 +26,15 @@ KITS = {
 }
 
 
+def kit_named(name, stack):
+    module, cls = KITS[name].split(".")
+    return getattr(importlib.import_module(f"tests.adapters.kits.{module}"), cls)(stack)
+
+
 @pytest.fixture(params=KITS)
 def kit(request, logs):
-    module, name = KITS[request.param].split(".")
     with ExitStack() as stack:
-        yield getattr(importlib.import_module(f"tests.adapters.kits.{module}"), name)(stack)
+        yield kit_named(request.param, stack)
 
 
 @pytest.fixture(scope="session")

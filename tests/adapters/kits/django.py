@@ -59,6 +59,7 @@ class DjangoKit(Kit):
                 PACELINE=self.limiter,
                 PACELINE_RULES=rules,
                 CORS_ALLOWED_ORIGINS=[ORIGIN],
+                CORS_ALLOW_HEADERS=["User"],
                 CORS_EXPOSE_HEADERS=["Own"],
             )
         )

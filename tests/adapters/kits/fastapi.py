@@ -29,7 +29,9 @@ class FastApiKit(Kit):
         if users:
             self.add_authentication(app)
         if cors:
-            app.add_middleware(CORSMiddleware, allow_origins=[ORIGIN], expose_headers=["Own"])
+            app.add_middleware(
+                CORSMiddleware, [ORIGIN], allow_headers=["User"], expose_headers=["Own"]
+            )
         for method, path, own, handler in self.routes:
             view = self.view(paceline_fastapi, handler, own, respond)
             view.__signature__ = Signature([Parameter("request", 1, annotation=Request)])

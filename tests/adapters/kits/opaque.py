@@ -72,7 +72,7 @@ class AsgiKit(OpaqueKit):
     def build(self, rules, users, cors):
         user = _user_in if users else None
         app = paceline_asgi.RateLimitMiddleware(self.inner(), self.limiter, rules, user=user)
-        return AsgiClient(CORSMiddleware(app, [ORIGIN]) if cors else app)
+        return AsgiClient(CORSMiddleware(app, [ORIGIN], allow_headers=["User"]) if cors else app)
 
     def inner(self):
         async def app(scope, receive, send):

@@ -1,7 +1,11 @@
+import litestar
 import pytest
+from litestar.config.cors import CORSConfig
+from litestar.middleware import DefineMiddleware
 
 from paceline import Limiter, Rule
 from paceline_asgi import RateLimitMiddleware
+from tests.adapters.clients import AsgiClient
 from tests.support.asgi import messages_from, scope_for, status_of
 from tests.support.clock import START, Clock
 
@@ -140,3 +144,19 @@ def test_two_layers_charge_a_shared_rule_once_and_hand_back_on_a_refusal():
     app = RateLimitMiddleware(inner, limiter, "5/day")
     assert [status_of(app) for _ in range(3)] == [200, 429, 429]
     assert headers_of(RateLimitMiddleware(hello, limiter, "5/day"))["x-ratelimit-remaining"] == "3"
+
+
+def test_as_litestars_middleware_it_is_inside_cors_and_sees_path_parameters(logs):
+    @litestar.get("/{name:str}")
+    async def greet() -> str:
+        return "ok"
+
+    rule = Rule("1/day", by="path:name")
+    ours = DefineMiddleware(RateLimitMiddleware, limiter=Limiter("memory://"), rules=rule)
+    app = litestar.Litestar(
+        [greet], middleware=[ours], cors_config=CORSConfig(), logging_config=None
+    )
+    responses = [AsgiClient(app).get(path, headers=PREFLIGHT[:1]) for path in ("/a", "/b", "/a")]
+    assert [response.status_code for response in responses] == [200, 200, 429]
+    assert responses[2].headers["Access-Control-Allow-Origin"] == "*"
+    assert "Retry-After" in responses[2].headers["Access-Control-Expose-Headers"]

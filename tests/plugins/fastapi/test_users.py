@@ -2,14 +2,14 @@ from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
-from fastapi import APIRouter, Depends, Header, HTTPException
+from fastapi import APIRouter, Depends, Header, HTTPException, Request
 from starlette.authentication import AuthCredentials, AuthenticationError, SimpleUser
 from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.responses import Response
 from starlette.testclient import TestClient
 
 from paceline import ConfigError, Decision, Limiter, Rule, limit
-from paceline_fastapi import RateLimit
+from paceline_fastapi import RateLimit, acheck
 from tests.support.http import calls_by, statuses
 
 
@@ -123,3 +123,25 @@ def test_a_dependency_without_install_is_an_error(app):
     app.get("/", dependencies=[Depends(RateLimit("1/day"))])(lambda: "ok")
     with pytest.raises(ConfigError, match="install"):
         TestClient(app).get("/")
+
+
+def test_a_route_without_a_source_of_users_is_anonymous_only_to_app_wide_rules(app, serve):
+    limiter = Limiter("memory://", config={"deny": {"users": ["eve"]}})
+    limiter.define("plan", lambda request: Rule("1/day", by="user"))
+    app.get("/", dependencies=[Depends(RateLimit(user=current_user))])(lambda: "ok")
+    app.get("/public")(lambda: "ok")
+    app.get("/forgotten")(limit("plan")(lambda: "ok"))
+    client = serve("plan", limiter=limiter)
+    assert calls_by(client, "ada", "bob", "ada") == [200, 200, 429]
+    assert calls_by(client, "ada", "bob", path="/public") == [200, 429]
+    assert calls_by(client, "ada", path="/forgotten") == [500]
+
+
+def test_a_check_ahead_of_authentication_leaves_the_users_rules_for_later(app, serve):
+    async def guarded_user(request: Request, user: Annotated[str, Header()]):
+        await acheck(request, "3/day", key="logins")
+        return user
+
+    quota = RateLimit("1/day", by="user", user=guarded_user)
+    app.get("/", dependencies=[Depends(quota)])(lambda: "ok")
+    assert calls_by(serve(), "ada", "ada", "bob", "eve", "joe") == [200, 429, 200, 200, 429]

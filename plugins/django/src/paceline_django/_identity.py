@@ -1,6 +1,5 @@
 """Finding the user, in a way that suits a thread or an event loop."""
 
-from collections.abc import Awaitable
 from inspect import iscoroutinefunction
 from typing import Any
 
@@ -25,7 +24,7 @@ def for_event_loop(source: UserSource) -> UserSource:
     return sync_to_async(lambda request: user_id(source(request)))
 
 
-def _async_request_user(request: Any) -> Awaitable[object] | object:
+def _async_request_user(request: Any) -> Any:
     user = getattr(request, "user", None)
     if not issubclass(type(user), SimpleLazyObject):  # `isinstance` could load it
         return user

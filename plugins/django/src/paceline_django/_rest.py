@@ -17,7 +17,7 @@ def watch(cls: Any) -> bool:
     A throttle would do, but for any view that sets its own throttles and so drops that one.
     """
     views = sys.modules.get("rest_framework.views")
-    if not (views and inspect.isclass(cls) and issubclass(cls, views.APIView)):
+    if not (views and views.APIView in getattr(cls, "__mro__", ())):
         return False
     if not hasattr(cls.initial, _WATCHED):
         cls.initial = _then_deciding(cls.initial)

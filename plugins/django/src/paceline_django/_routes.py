@@ -93,7 +93,7 @@ def _described(view: Any, place: str, template: str) -> Routes:
     methods_of: dict[object, list[str]] = {}
     for method, handler in _handlers(maker, cls).items():
         methods_of.setdefault(_rest.function_behind(handler), []).append(method)
-    by_method = {}
+    by_method: dict[str, Route] = {}
     for handler, methods in methods_of.items():
         by_method |= dict.fromkeys(methods, route(methods, handler))
     return Routes(by_method, route(()), is_rest)

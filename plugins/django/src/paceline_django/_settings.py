@@ -38,8 +38,7 @@ def _limiter() -> Limiter:
     if isinstance(source, Limiter):
         return source
     if not isinstance(source, Mapping | str | os.PathLike):
-        found = "is missing" if source is None else f"is a {type(source).__name__}"
-        raise ConfigError(f"the setting PACELINE {found}: give a mapping, a path or a Limiter")
+        raise ConfigError("the setting PACELINE must be a mapping, a path or a Limiter")
     return Limiter.from_config(source)
 
 

@@ -109,6 +109,6 @@ def _each(found: Iterable[Routes]) -> list[Route]:
 
 
 def _logged_in_user(_: Request) -> object:
-    from flask_login import current_user
+    from flask_login import current_user  # type: ignore[import-untyped]
 
     return current_user.get_id() if current_user.is_authenticated else None

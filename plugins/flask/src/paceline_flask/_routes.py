@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from flask import Flask
+from flask import Blueprint, Flask
 from flask.views import MethodView
 from werkzeug.routing import Rule
 
@@ -43,7 +43,7 @@ def routes_of(app: Flask, rule: Rule) -> Routes:
     )
 
 
-def _blueprints(app: Flask, rule: Rule) -> list[object]:
+def _blueprints(app: Flask, rule: Rule) -> list[Blueprint | None]:
     """Those that hold a rule, innermost first."""
     name, found = str(rule.endpoint), []
     while name := name.rpartition(".")[0]:
