@@ -2,6 +2,7 @@
 
 from collections import deque
 from contextlib import closing
+from itertools import takewhile
 from random import Random
 
 import pytest
@@ -31,21 +32,23 @@ class Gate:
         return without_loop(self._storage.asettle(charges, receipts))
 
 
-def random_report(random):
+def random_report(random, names):
     reset_in = random.choice([0, 1, SECOND // 3, 2 * SECOND])
-    return Report(random.randrange(20), random.randrange(9), reset_in, random.randrange(1, 9))
+    return Report(
+        random.randrange(names), random.choice([0, 8, 8, 9]), reset_in, random.randint(4, 9)
+    )
 
 
-def history(url, clock, rule, seed):
+def history(url, clock, rule, names):
     """Every answer of a storage to one random run of calls."""
-    random, flying, answers = Random(seed), [], []
+    random, flying, answers = Random(repr(rule)), [], []
     config = {"resilience": {"enabled": False}, "storage": {"timeout": 20}}
     with closing(Limiter(url, config=config, clock=clock)) as limiter:
         gate = Gate(limiter, rule, probing=True)
         for _ in range(600):
             clock.advance(random.choices([0, 0.01, 0.25, 0.5, 30, 61], [9, 30, 9, 3, 0.3, 0.3])[0])
             if flying and random.random() < 0.35:
-                reports = [random_report(random) for _ in range(random.choice([0, 0, 0, 1, 3]))]
+                reports = [random_report(random, names) for _ in range(random.choice([0, 0, 1, 3]))]
                 passed = flying.pop(random.randrange(len(flying)))
                 decision = gate.land(passed, *reports, sent=random.random() < 0.9)
             elif decision := gate.enter(random.randint(1, 3)):
@@ -64,12 +67,13 @@ def history(url, clock, rule, seed):
     ],
     ids=repr,
 )
-def test_redis_and_sqlite_answer_as_memory_does(rule, shared_redis, tmp_path, monkeypatch):
+@pytest.mark.parametrize("names", [2, 40])
+def test_redis_and_sqlite_answer_as_memory_does(rule, names, shared_redis, tmp_path, monkeypatch):
     monkeypatch.setattr("paceline_redis._script.source_for", source_on_test_clock)
-    expected = history("memory://", Clock(), rule, repr(rule))
+    expected = history("memory://", Clock(), rule, names)
     assert {allowed for allowed, _ in expected} == {True, False}
-    assert history(shared_redis.url, Clock(shared_redis.admin), rule, repr(rule)) == expected
-    assert history(f"sqlite:///{tmp_path}/db", Clock(), rule, repr(rule)) == expected
+    assert history(shared_redis.url, Clock(shared_redis.admin), rule, names) == expected
+    assert history(f"sqlite:///{tmp_path}/db", Clock(), rule, names) == expected
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS[:3])
@@ -83,7 +87,7 @@ def test_no_delay_within_the_jitter_earns_a_refusal(algorithm, slowest_answer):
     arriving, answering = (deque([] for _ in range(600)) for _ in range(2))
     verdicts = []
     for _ in range(6000):  # ticks of 10 ms
-        while passed := gate.enter():
+        for passed in takewhile(bool, (gate.enter() for _ in range(11))):
             delay = random.choice([0, 0, 1, 49, random.randrange(50)])
             arriving[delay].append(passed)
             answering[random.randint(delay, int(slowest_answer * 100))].append(passed)
@@ -153,6 +157,16 @@ def test_an_unanswered_call_starts_to_age_sooner_under_a_quicker_rule(clock, bur
         assert not gate.enter()
     clock.advance(0.01)
     assert gate.enter()
+
+
+@pytest.mark.parametrize(("others", "forgotten"), [(15, False), (16, True)])
+def test_the_oldest_of_too_many_windows_is_forgotten(limiter_on, shared_redis, others, forgotten):
+    for url in "memory://", shared_redis.url:
+        gate = Gate(limiter_on(url), "1000/second")
+        first, second = gate.enter(), gate.enter()
+        gate.land(first, Report(99, 0, 99 * SECOND, 9))
+        gate.land(second, *(Report(n, 9, 99 * SECOND, 9) for n in range(others)))
+        assert gate.enter().allowed == forgotten
 
 
 def test_a_dead_workers_probe_is_given_up_on(clock):

@@ -206,7 +206,16 @@ def test_being_overtaken_is_not_mistaken_for_another_spender(limiter, clock):
 
 
 @pytest.mark.parametrize("rules", [None, ONE_AT_A_TIME])
-def test_a_task_cancelled_at_any_point_holds_nothing(limiter, rules):
+def test_a_task_cancelled_at_any_point_holds_nothing(limiter, rules, monkeypatch):
+    decide = limiter.aio.storage.adecide
+
+    async def decide_slowly(*arguments):
+        for _ in range(5):
+            await asyncio.sleep(0)
+        return await decide(*arguments)
+
+    monkeypatch.setattr(limiter.aio.storage, "adecide", decide_slowly)
+
     async def answer(request):
         await asyncio.sleep(0)
         return httpx.Response(200, stream=httpx.ByteStream(b""))
@@ -215,7 +224,7 @@ def test_a_task_cancelled_at_any_point_holds_nothing(limiter, rules):
         inner = httpx.MockTransport(answer)
         paced = AsyncPacedTransport(limiter, rules, transport=inner, driver="draft-11", max_wait=0)
         client = httpx.AsyncClient(transport=paced)
-        for steps in range(15):
+        for steps in range(30):
             task = asyncio.create_task(client.get(URL))
             for _ in range(steps):
                 await asyncio.sleep(0)

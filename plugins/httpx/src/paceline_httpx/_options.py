@@ -1,16 +1,14 @@
 """What a transport is told, checked as it is built."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, TypedDict
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
 
 import attrs
 from attrs.validators import optional
 from httpx import Request
 
-from paceline import ConfigError, Limiter, Rule
+from paceline import ConfigError, Limiter
 from paceline.driver import Driver
-
-Rules: TypeAlias = Rule | str | Sequence[Rule | str]
 
 _LONGEST = 10**8
 

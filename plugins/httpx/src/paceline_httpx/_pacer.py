@@ -7,12 +7,13 @@ from typing import Any
 from httpx import Request, Response
 
 from paceline import ConfigError, Decision, RateLimited, Rule
+from paceline.adapter import Rules
 from paceline.driver import Driver
 
 from . import _bodies
 from ._call import Call
 from ._gate import gate_for
-from ._options import Options, Rules
+from ._options import Options
 from ._reading import reports_on
 from ._sides import AsyncSide, SyncSide
 

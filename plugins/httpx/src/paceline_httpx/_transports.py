@@ -5,9 +5,10 @@ from typing import Unpack
 import httpx
 
 from paceline import ConfigError, Limiter
+from paceline.adapter import Rules
 from paceline.plugin import without_loop
 
-from ._options import Keywords, Options, Rules
+from ._options import Keywords, Options
 from ._pacer import Pacer
 from ._sides import AsyncSide, SyncSide
 
