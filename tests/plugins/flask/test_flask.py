@@ -1,7 +1,7 @@
 import functools
 
 import pytest
-from flask import Blueprint, Flask, jsonify, send_file
+from flask import Blueprint, Flask, jsonify, send_file, stream_with_context
 from flask.views import MethodView, View
 from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.proxy_fix import ProxyFix
@@ -157,6 +157,14 @@ def test_the_caller_is_the_one_that_flask_sees(app, serve, installed_first):
 def test_a_file_gets_the_headers(app, serve):
     app.get("/")(limit("5/day")(lambda: send_file(__file__)))
     assert remaining(serve().get("/")) == 4
+
+
+def test_a_stream_that_keeps_its_context_can_read_the_decision(app, serve):
+    def chunks():
+        yield str(get_decision().remaining)
+
+    app.get("/")(limit("5/day")(lambda: stream_with_context(chunks())))
+    assert serve().get("/").text == "4"
 
 
 def test_one_limiter_serves_each_app_of_a_factory(logs):

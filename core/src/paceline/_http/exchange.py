@@ -45,7 +45,7 @@ class Exchange(Admission):
         carrier: MutableMapping[str, Any],
     ) -> None:
         Admission.__init__(self, site, side, request)
-        outer = carrier.get(EXCHANGE_KEY)
+        self._outer = outer = carrier.get(EXCHANGE_KEY)
         # Meeting the same site again is a new request that the app made to itself.
         if outer is not None and outer.site is not site and not outer.answered:
             self._phases, self._nested = outer._phases, True
@@ -86,6 +86,11 @@ class Exchange(Admission):
                 await self.respond(500)
         finally:
             await self.end()
+
+    def leave(self, carrier: MutableMapping[str, Any]) -> None:
+        """Step out once the app is done, or a cycle would keep the request until a collection."""
+        carrier[EXCHANGE_KEY] = self._outer
+        self.ended = True
 
     def headers(self, sent: Mapping[str, str]) -> list[tuple[str, str]]:
         """The headers to add to a response. None is among the app's own, but for the list of

@@ -51,7 +51,7 @@ class AsgiExchange(Exchange):
         finally:
             if self.unsettled:
                 await self.end()
-            self.ended = True
+            self.leave(scope)
 
     async def send(self, message: Message) -> None:
         kind = message["type"]
@@ -115,7 +115,7 @@ class AsgiExchange(Exchange):
     def _with_headers(self, start: Message, sent: dict[str, str]) -> Message:
         headers = [*start["headers"]]
         for name, value in self.headers(sent):
-            headers.append((name.lower().encode(), value.encode("latin-1")))
+            headers.append((name.lower().encode(), value.encode()))
         return {**start, "headers": headers}
 
 

@@ -24,8 +24,12 @@ def get_limiter(request: HttpRequest) -> Limiter:
 
 
 class DjangoRequest(EnvironRequest):
-    def follow(self, request: Any) -> None:
+    def __init__(self, request: Any) -> None:
+        self.environ, self.method, self._native = request.META, request.method, request
+
+    def follow(self) -> None:
         """Take up the request as it now is, since middleware may have changed it."""
+        request = self._native
         super().__init__(request.META, request.method, request.path_info, request)
 
     @property
@@ -73,12 +77,16 @@ class DjangoExchange(Exchange):
             await self.end()
         return response
 
-    def add_headers(self, response: HttpResponseBase) -> None:
+    def finish(self, response: HttpResponseBase) -> HttpResponseBase:
         headers = response.headers
         for name, value in self.headers(_sent(response)):
             if name == EXPOSE_HEADERS and name in headers:
                 value = f"{headers[name]}, {value}"
             headers[name] = value
+        self.answered, self.ended = True, not self.unsettled
+        if not response.streaming:  # a stream may yet ask for its decision
+            self.leave(self.request.environ)
+        return response
 
 
 def _sent(response: HttpResponseBase) -> dict[str, str]:

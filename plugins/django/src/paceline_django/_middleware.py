@@ -38,8 +38,7 @@ class RateLimitMiddleware:
             vars(self)["process_view"] = self._admit  # Django would give a sync one a thread
 
     def __call__(self, request: HttpRequest) -> Any:
-        seen = DjangoRequest(request.META, request.method or "GET", request.path_info, request)
-        exchange = DjangoExchange(self._site, self._side, seen, request.META)
+        exchange = DjangoExchange(self._site, self._side, DjangoRequest(request), request.META)
         if self._is_async:
             return self._call_async(request, exchange)
         try:
@@ -49,8 +48,7 @@ class RateLimitMiddleware:
         except BaseException:
             without_loop(exchange.fail())
             raise
-        exchange.add_headers(response)
-        return response
+        return exchange.finish(response)
 
     def process_view(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
         return without_loop(self._admit(request))
@@ -72,8 +70,7 @@ class RateLimitMiddleware:
         except BaseException:  # the client has left, so there is no status
             await exchange.end()
             raise
-        exchange.add_headers(response)
-        return response
+        return exchange.finish(response)
 
     async def _admit(self, request: HttpRequest, *_: object) -> HttpResponseBase | None:
         exchange: DjangoExchange = request.META[EXCHANGE_KEY]
@@ -95,7 +92,6 @@ class RateLimitMiddleware:
             self._meet(request, exchange)
         if exchange.waiting or exchange.unsettled or exchange.refused:
             return True
-        exchange.answered = exchange.ended = True
         return False
 
     def _meet(self, request: HttpRequest, exchange: DjangoExchange) -> Routes:
@@ -110,7 +106,7 @@ class RateLimitMiddleware:
         if routes.is_rest and exchange.user is None:
             exchange.user = request_user
         exchange.met = True
-        exchange.request.follow(request)
+        exchange.request.follow()
         exchange.meet(routes.by_method.get(exchange.request.method, routes.otherwise))
         return routes
 

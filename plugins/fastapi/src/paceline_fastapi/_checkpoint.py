@@ -1,5 +1,6 @@
 """A stop just ahead of a router: inside all middleware, and inside the exception handlers."""
 
+from collections.abc import Awaitable
 from typing import Any
 
 from starlette.routing import Router
@@ -15,10 +16,16 @@ class Checkpoint:
         self._router = router
         self._inner = inner
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         exchange = scope.get(EXCHANGE_KEY)
-        if isinstance(exchange, AppExchange):
-            await exchange.reach(self._router, scope)
+        if isinstance(exchange, AppExchange) and not exchange.decided_at_edge:
+            return self._stop(exchange, scope, receive, send)
+        return self._inner(scope, receive, send)
+
+    async def _stop(
+        self, exchange: AppExchange, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        await exchange.reach(self._router, scope)
         await self._inner(scope, receive, send)
 
 

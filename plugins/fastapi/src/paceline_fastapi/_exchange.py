@@ -38,6 +38,7 @@ class _RefusedSocket(RateLimited, WebSocketException):
 
 class AppExchange(AsgiExchange):
     request: StarletteRequest
+    decided_at_edge = False
 
     async def enter(self, root: "Branch") -> bool:
         """Meet the route's rules at the edge, and return whether the request may go on."""
@@ -52,6 +53,7 @@ class AppExchange(AsgiExchange):
         if self.waiting and direct and not target.user_from_dependency:
             return True  # with nothing in between, one call at the router decides every rule
         if await self.admit(early=True):
+            self.decided_at_edge = direct and not self.waiting and "user" not in request.scope
             return True
         request.routed = True
         return False

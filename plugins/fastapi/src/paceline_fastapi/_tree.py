@@ -1,13 +1,13 @@
 """An app's routes, indexed so that the handler of a request is known before the app runs."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, cast
 
 from fastapi.routing import APIRoute, APIWebSocketRoute
 from starlette import routing
 from starlette.applications import Starlette
-from starlette.routing import BaseRoute, Host, Match, Mount, Router
+from starlette.routing import Host, Match, Mount, Router
 from starlette.types import Scope
 
 from paceline.adapter import PathIndex, Route, marks_on
@@ -35,19 +35,27 @@ class Branch:
         self.template = template
         self.host = host
         self.lineage: dict[int, Branch] = {**(parent.lineage if parent else {}), id(router): self}
-        self.index = PathIndex[tuple[BaseRoute, Target | Branch]]()
+        self.index = PathIndex[tuple[Any, Any, Collection[str]]]()
+        """Each route, its target or branch, and its methods if it matches in the stock way."""
         self.missing = Target(self, Route(name=None))
 
     def locate(self, scope: Scope, path: str) -> tuple[Target, dict[str, Any]]:
         """Choose as the router will. Return the target and the path parameters."""
         get_fallback = None
-        for route, place in self.index.candidates(path):
+        for route, place, methods in self.index.candidates(path):
+            # This is all that a stock route's `matches` comes to, at a third of the cost.
+            if scope.get("method") in methods and (found := route.path_regex.match(path)):
+                parameters = dict(scope.get("path_params", ()))
+                for name, text in found.groupdict().items():
+                    parameters[name] = route.param_convertors[name].convert(text)
+                return place, parameters
             match, child = route.matches(scope)
             if match is Match.FULL:
                 if isinstance(place, Target):
                     return place, child.get("path_params", {})
                 inner = {**scope, **child}
-                return place.locate(inner, inner["path"].removeprefix(inner.get("root_path", "")))
+                within = inner["path"].removeprefix(inner.get("root_path", ""))
+                return cast(Branch, place).locate(inner, within)
             # FastAPI runs the first GET handler for a HEAD that nothing else takes.
             if (
                 match is Match.PARTIAL
@@ -113,7 +121,8 @@ class Tree:
             place = mounted or handler_target(route, branch, shared)
             if isinstance(place, Target):
                 self.routes += place.by_method.values() or [place.route]
-            template = "*"
+            template, methods = "*", ()
             if type(route).matches in _STOCK_MATCHES:
                 template = f"{route.path}/*" if mounted else route.path
-            branch.index.add(template, (route, place))
+                methods = getattr(route, "methods", None) or ()
+            branch.index.add(template, (route, place, methods))

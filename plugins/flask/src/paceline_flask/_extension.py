@@ -6,6 +6,7 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from flask import Flask, Request, request
+from werkzeug.exceptions import HTTPException
 from werkzeug.routing import Rule
 
 from paceline.adapter import EXCHANGE_KEY, Route, Site, without_loop
@@ -35,8 +36,11 @@ class Extension:
         )
 
     def wsgi_app(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        seen = FlaskRequest(environ, environ["REQUEST_METHOD"].upper(), "", None)
-        return FlaskExchange(self._site, seen, start).run(self._wsgi_app)
+        exchange = FlaskExchange(self._site, FlaskRequest(environ), start)
+        body = exchange.run(self._wsgi_app)
+        if not exchange.unsettled and exchange.request.native is None:  # no stream has kept it
+            exchange.leave(environ)
+        return body
 
     def preprocess_request(self, *arguments: Any) -> Any:
         """Decide address rules before the app's hooks, which may authenticate, and users' after."""
@@ -58,10 +62,10 @@ class Extension:
             exchange.preflight = False
         hooks = self._app.before_request_funcs or self._app.url_value_preprocessors
         if not without_loop(exchange.admit(early=bool(hooks))):
-            raise exchange.error()
+            return self._handled(exchange.error(), arguments)
         answer = self._preprocess_request(*arguments)
         if exchange.waiting and answer is None and not without_loop(exchange.admit()):
-            raise exchange.error()
+            return self._handled(exchange.error(), arguments)
         return answer
 
     def add_url_rule(
@@ -78,6 +82,14 @@ class Extension:
             self._verify_early(
                 [Rule(rule, endpoint=endpoint or view_func.__name__, methods=methods)]
             )
+
+    def _handled(self, refusal: HTTPException, arguments: tuple[Any, ...]) -> Any:
+        """Flask would do this too, but run an unhandled one as a WSGI app, which is slow."""
+        try:
+            raise refusal
+        except HTTPException as error:
+            answer = self._app.handle_user_exception(*arguments, error)
+        return refusal.response if answer is refusal else answer
 
     def _routes_for(self, native: Request) -> Routes:
         known = self._start() if self._routes is None else self._routes
