@@ -1,5 +1,7 @@
 """Which rules a request meets."""
 
+import json
+
 import pytest
 
 from paceline import ConfigError, Rule
@@ -85,3 +87,33 @@ def test_a_mistake_stops_start_up(kit, where):
         kit.route("/", rules if where == "route" else None)
         with pytest.raises(ConfigError, match=cause):
             kit.serve(rules if where == "app" else None)
+
+
+def test_an_openapi_document_is_enforced_and_relayed_under_its_base_path(kit, tmp_path):
+    operation = {"x-ratelimit": "2/h", "responses": {"200": {"description": "A user."}}}
+    document = {
+        "openapi": "3.1.0",
+        "info": {"title": "Users", "version": "1"},
+        "servers": [{"url": "/v1"}],
+        "paths": {"/users/{name}": {"get": operation}},
+    }
+    (tmp_path / "api.json").write_text(json.dumps(document))
+    kit.route("/users/{id}")
+    client = kit.serve(
+        openapi={
+            "document": str(tmp_path / "api.json"),
+            "driver": "extension",
+            "enforce": True,
+            "mapping": {"hourly": {"limit": "x-ratelimit"}},
+            "relay": {
+                "driver": "headers",
+                "mapping": {"limit": "Calls", "remaining": "Calls-Left", "reset": "Calls-Reset"},
+            },
+        }
+    )
+    responses = [client.get(f"/users/{number}", root="/v1") for number in range(3)]
+    assert [(each.status_code, each.headers["Calls-Left"]) for each in responses] == [
+        (200, "1"),
+        (200, "0"),
+        (429, "0"),
+    ]

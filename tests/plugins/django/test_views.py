@@ -14,7 +14,7 @@ from django.views import View
 from django.views.decorators.cache import never_cache
 
 from paceline import Rule, exempt, limit
-from paceline_django import get_decision
+from paceline_django import check, get_decision
 from tests.adapters.kits.django_project import OURS, client_for, project, urlconf
 from tests.support.asgi import scope_for
 from tests.support.http import remaining, statuses
@@ -100,6 +100,19 @@ def tenant_middleware(get_response):
 def test_a_request_with_a_urlconf_of_its_own(serve):
     client = serve(path("x", view()), MIDDLEWARE=[OURS, f"{__name__}.tenant_middleware"])
     assert statuses(client, "/x", "/x") == [200, 429]
+
+
+def checking_middleware(get_response):
+    def middleware(request):
+        check(request, "1/day")
+        return get_response(request)
+
+    return middleware
+
+
+def test_later_middleware_can_make_a_check(serve):
+    client = serve(path("", view("9/hour")), MIDDLEWARE=[OURS, f"{__name__}.checking_middleware"])
+    assert statuses(client, "/", "/") == [200, 429]
 
 
 def test_a_redirect_to_the_slash_spends_nothing_from_the_route(serve):

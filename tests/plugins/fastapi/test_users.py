@@ -145,3 +145,14 @@ def test_a_check_ahead_of_authentication_leaves_the_users_rules_for_later(app, s
     quota = RateLimit("1/day", by="user", user=guarded_user)
     app.get("/", dependencies=[Depends(quota)])(lambda: "ok")
     assert calls_by(serve(), "ada", "ada", "bob", "eve", "joe") == [200, 429, 200, 200, 429]
+
+
+def test_middleware_can_make_a_check(app, serve):
+    @app.middleware("http")
+    async def checking(request, call_next):
+        await acheck(request, Rule("1/day", by="user"))
+        return await call_next(request)
+
+    app.get("/")(lambda: "ok")
+    client = serve(user=lambda request: request.headers["User"])
+    assert calls_by(client, "ada", "bob", "ada") == [200, 200, 429]

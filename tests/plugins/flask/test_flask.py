@@ -1,7 +1,7 @@
 import functools
 
 import pytest
-from flask import Blueprint, Flask, jsonify, send_file, stream_with_context
+from flask import Blueprint, Flask, g, jsonify, request, send_file, stream_with_context
 from flask.views import MethodView, View
 from werkzeug.exceptions import HTTPException
 from werkzeug.middleware.proxy_fix import ProxyFix
@@ -9,7 +9,7 @@ from werkzeug.middleware.proxy_fix import ProxyFix
 from paceline import ConfigError, Limiter, Rule, exempt, limit
 from paceline_flask import check, get_decision, install
 from tests.adapters.clients import WsgiClient
-from tests.support.http import remaining, statuses
+from tests.support.http import calls_by, remaining, statuses
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_routes_are_named_by_template_and_a_path_key_is_the_converted_value(app,
 def test_refusals_pass_through_the_apps_error_handlers(app, serve, caught):
     @app.errorhandler(caught)
     def refusal(error):
-        return jsonify(limit=get_decision().limit), error.code
+        return jsonify([get_decision().limit, error.description[:8]]), error.code
 
     app.get("/route")(view("0/day"))
     app.get("/check", endpoint="check")(lambda: check("0/day", key="k"))
@@ -124,7 +124,7 @@ def test_refusals_pass_through_the_apps_error_handlers(app, serve, caught):
     for response in client.get("/route"), client.get("/check"):
         assert (response.status_code, response.json(), remaining(response)) == (
             429,
-            {"limit": 0},
+            [0, "Too many"],
             0,
         )
 
@@ -137,6 +137,17 @@ def test_address_rules_run_before_hooks_and_user_rules_after_a_blueprints(app, s
     app.register_blueprint(pages)
     client = serve("1/day", user=lambda request: calls.append("user"))
     assert (statuses(client, "/", "/"), calls) == ([200, 429], ["app", "blueprint", "user"])
+
+
+def test_a_check_ahead_of_authentication_does_not_make_the_user_anonymous(app, serve):
+    @app.before_request
+    def authenticate():
+        check(Rule("9/hour", by="user"))
+        g.user = request.headers["User"]
+
+    app.get("/")(view("1/day", by="user"))
+    client = serve(user=lambda request: g.get("user"))
+    assert calls_by(client, "ada", "bob", "ada") == [200, 200, 429]
 
 
 def test_the_user_is_looked_up_only_for_a_rule_that_needs_one(app, serve):

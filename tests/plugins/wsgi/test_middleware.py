@@ -105,6 +105,14 @@ def test_a_rule_sees_the_path_as_text_and_the_headers_in_any_case():
     assert seen == [("/café", "k", ["host", "x-key"])]
 
 
+def test_an_outer_layer_gives_up_its_place_when_an_inner_one_holds_none():
+    def lazy(environ, start):
+        yield from hello(environ, start)
+
+    client = WsgiClient(limited(ONE_AT_A_TIME, limited("9/day", lazy)))
+    assert statuses(client, "/", "/") == [200, 200]
+
+
 def test_two_layers_charge_a_shared_rule_once_and_hand_back_on_a_refusal():
     limiter = Limiter("memory://")
     inner = RateLimitMiddleware(hello, limiter, ["5/day", "1/hour"])

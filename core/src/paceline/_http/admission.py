@@ -63,23 +63,15 @@ class Admission(Visit):
 
     async def check(self, rules: Rules, key: str | None, cost: int | None) -> Decision:
         """Decide some further rules. Raise `RateLimited` if they refuse."""
-        plan = self.site.limiter._planner.request_plan(self.request, rules)
-        later = self.waiting
-        await self.gather([clause for clause in plan if not isinstance(clause, CallerList)])
-        if self.waiting:
-            if self.user is None:
-                raise self.site.lacks_user(self.waiting[0].label)
-            await self._gather_for_user()
-        self.gathered = [
-            (
-                its_key if key is None else own_key(key),
-                policy,
-                its_cost if cost is None else checked_cost(cost),
-            )
-            for its_key, policy, its_cost in self.gathered
-        ]
-        await self.admit()
-        self.waiting = later
+        request = self.request
+        later, identified = self.waiting, request.identified
+        try:
+            await self._gather_further(rules, key, cost)
+            await self.admit()
+        finally:
+            self.gathered, self.waiting = (), later
+            if later:  # authentication is still to come, so those rules must ask afresh
+                request.identified = identified
         decision = self.decision_so_far()
         if self.refused:
             raise RateLimited(decision)
@@ -91,6 +83,18 @@ class Admission(Visit):
 
     async def find_user(self, source: UserSource) -> object:
         return await awaited(source(self.request.native))
+
+    async def _gather_further(self, rules: Rules, key: str | None, cost: int | None) -> None:
+        plan = self.site.limiter._planner.request_plan(self.request, rules)
+        await self.gather([clause for clause in plan if not isinstance(clause, CallerList)])
+        if self.waiting:
+            if self.user is None:
+                raise self.site.lacks_user(self.waiting[0].label)
+            await self._gather_for_user()
+        if key is not None:
+            self.gathered = [(own_key(key), policy, own) for _, policy, own in self.gathered]
+        if cost is not None:
+            self.gathered = [(own, policy, checked_cost(cost)) for own, policy, _ in self.gathered]
 
     async def _gather_for_user(self) -> None:
         request = self.request

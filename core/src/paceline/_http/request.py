@@ -13,6 +13,7 @@ UserSource: TypeAlias = Callable[[Any], object]
 class LiveRequest(Request):
     """An adapter's subclass sets `method`, `path` and `peer`, and supplies the rest when read."""
 
+    route: str | None = None
     root = ""
     """Where the app is mounted."""
     identified = False

@@ -25,11 +25,6 @@ def get_limiter(request: HttpRequest) -> Limiter:
 
 class DjangoRequest(EnvironRequest):
     def __init__(self, request: Any) -> None:
-        self.environ, self.method, self._native = request.META, request.method, request
-
-    def follow(self) -> None:
-        """Take up the request as it now is, since middleware may have changed it."""
-        request = self._native
         super().__init__(request.META, request.method, request.path_info, request)
 
     @property

@@ -43,7 +43,7 @@ class RateLimitMiddleware:
             return self._call_async(request, exchange)
         try:
             response = self._get_response(request)
-            if self._has_more_to_do(request, response, exchange):
+            if self._needs_settling(request, response, exchange):
                 response = without_loop(exchange.settle(response))
         except BaseException:
             without_loop(exchange.fail())
@@ -62,7 +62,7 @@ class RateLimitMiddleware:
     async def _call_async(self, request: HttpRequest, exchange: DjangoExchange) -> HttpResponseBase:
         try:
             response: HttpResponseBase = await self._get_response(request)
-            if self._has_more_to_do(request, response, exchange):
+            if self._needs_settling(request, response, exchange):
                 response = await exchange.settle(response)
         except Exception:
             await exchange.fail()
@@ -83,16 +83,14 @@ class RateLimitMiddleware:
             raise
         return None if admitted else await exchange.refuse()
 
-    def _has_more_to_do(
+    def _needs_settling(
         self, request: HttpRequest, response: HttpResponseBase, exchange: DjangoExchange
     ) -> bool:
         if not exchange.met:  # the path is missing, or some middleware has answered
             if request.resolver_match is None and response.status_code != 404:
                 _resolve(request)
             self._meet(request, exchange)
-        if exchange.waiting or exchange.unsettled or exchange.refused:
-            return True
-        return False
+        return bool(exchange.waiting) or exchange.unsettled or exchange.refused
 
     def _meet(self, request: HttpRequest, exchange: DjangoExchange) -> Routes:
         routes, match = _MISSING, request.resolver_match
@@ -106,7 +104,7 @@ class RateLimitMiddleware:
         if routes.is_rest and exchange.user is None:
             exchange.user = request_user
         exchange.met = True
-        exchange.request.follow()
+        exchange.request = DjangoRequest(request)  # middleware may have changed it
         exchange.meet(routes.by_method.get(exchange.request.method, routes.otherwise))
         return routes
 

@@ -89,10 +89,13 @@ class AppExchange(AsgiExchange):
         await super().answer(status, sent)
 
     async def check(self, rules: Rules, key: str | None, cost: int | None) -> Decision:
+        routed, self.request.routed = self.request.routed, True  # middleware may check, too
         try:
             return await super().check(rules, key, cost)
         except RateLimited as refusal:
             raise self._stop(refusal.decision) from None
+        finally:
+            self.request.routed = routed
 
     def dressed(self, refusal: ASGIApp) -> ASGIApp:
         return self.request.target.branch.layers.around(refusal)

@@ -1,5 +1,6 @@
 """A request in a Flask app, whose refusal is an exception for the app's error handlers."""
 
+import json
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -39,4 +40,4 @@ class FlaskExchange(WsgiExchange):
         self.renders_refusal = True
         status, content_type, body = self.refusal()
         response = Response(body, status, content_type=content_type)
-        return default_exceptions[status](response=response)
+        return default_exceptions[status](json.loads(body)["detail"], response)

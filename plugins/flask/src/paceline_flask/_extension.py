@@ -1,7 +1,7 @@
 """The limiter's places in an app: around its WSGI callable, and around `before_request`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -85,10 +85,11 @@ class Extension:
 
     def _handled(self, refusal: HTTPException, arguments: tuple[Any, ...]) -> Any:
         """Flask would do this too, but run an unhandled one as a WSGI app, which is slow."""
+        handle: Callable[..., Any] = self._app.handle_user_exception
         try:
             raise refusal
         except HTTPException as error:
-            answer = self._app.handle_user_exception(*arguments, error)
+            answer = handle(*arguments, error)
         return refusal.response if answer is refusal else answer
 
     def _routes_for(self, native: Request) -> Routes:

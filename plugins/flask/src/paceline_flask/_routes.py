@@ -1,10 +1,10 @@
 """Reading a route's limits off its view, its class and its blueprints."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from flask import Blueprint, Flask
+from flask import Flask
 from flask.views import MethodView
 from werkzeug.routing import Rule
 
@@ -43,7 +43,7 @@ def routes_of(app: Flask, rule: Rule) -> Routes:
     )
 
 
-def _blueprints(app: Flask, rule: Rule) -> list[Blueprint | None]:
+def _blueprints(app: Flask, rule: Rule) -> Sequence[object]:
     """Those that hold a rule, innermost first."""
     name, found = str(rule.endpoint), []
     while name := name.rpartition(".")[0]:

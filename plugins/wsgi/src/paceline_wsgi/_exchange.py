@@ -28,12 +28,13 @@ class WsgiExchange(Exchange):
     def run(self, app: WSGIApplication) -> Iterable[bytes]:
         """Run the app. Its body is passed on untouched, unless its end must be seen."""
         body: Iterable[bytes] = ()
+        held = None
         try:
             try:
                 body = app(self.request.environ, self._start_response)
                 if not self.answered:  # a generator has yet to run the handler
                     chunks = iter(body)
-                    body = HeldBody(self, chain(list(islice(chunks, 1)), chunks), body)
+                    body = held = HeldBody(self, chain(list(islice(chunks, 1)), chunks), body)
             except RateLimited:
                 if not self.refused:
                     raise
@@ -48,7 +49,7 @@ class WsgiExchange(Exchange):
             close(body)
             return self.refuse()
         if self.unsettled:
-            return body if isinstance(body, HeldBody) else HeldBody(self, iter(body), body)
+            return held or HeldBody(self, iter(body), body)
         self.ended = True
         return body
 
