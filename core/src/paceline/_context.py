@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from . import _builtins
 from ._api_contract import Contract
@@ -16,6 +17,11 @@ from ._plugins import Plugins, Registry
 from ._policy import Algorithm
 from ._rule import Rule
 
+if TYPE_CHECKING:
+    from .inspection import Watch
+
+WATCHES: ContextVar[tuple["Watch", ...]] = ContextVar("paceline.watches", default=())
+
 
 class Context:
     """A limiter's configuration, log and clock, and what its plugins provide.
@@ -26,7 +32,8 @@ class Context:
     def __init__(
         self, source: Source, plugins: Iterable[object], log: Log, clock: Clock | None
     ) -> None:
-        gather = Plugins([_builtins, *plugins]).gather
+        self.plugins = Plugins([_builtins, *plugins, *WATCHES.get()])
+        gather = self.plugins.gather
         self.log = log
         self.clock = clock
         self.config = Config(source, gather("paceline_settings", "section"))

@@ -7,6 +7,7 @@ import attrs
 from ._api_contract import Operation
 from ._cache import remember
 from ._charges import BoundRule, check_stack
+from ._context import WATCHES
 from ._errors import ConfigError
 from ._limiter import Limiter
 from ._marks import Marks, take_unreached
@@ -39,12 +40,16 @@ class _Configured:
 class Gate:
     """A limiter installed in one app, with that app's app-wide rules."""
 
+    routes: Collection[Route] | None = None
+    """Those that were last verified."""
+    reported = False
+
     def __init__(self, limiter: Limiter, rules: Rules | None = None) -> None:
         if not isinstance(limiter, Limiter):
             raise ConfigError(f"expected a Limiter, not {type(limiter).__name__}")
         self.storage = limiter._storage
         self.responder = limiter._responder
-        self._limiter = limiter
+        self.limiter = self._limiter = limiter
         self._app_wide = () if rules is None else entries_of(rules)
         self._configured: list[_Configured] = []
         self._index = PathIndex[_Configured]()
@@ -61,6 +66,8 @@ class Gate:
         self.contracts = limiter.context.contracts
         self._enforced = [contract for contract in self.contracts if contract.operations]
         self._finders = [contract.finder(()) for contract in self._enforced]
+        for watch in WATCHES.get():
+            watch.gates.append(self)
 
     def plan(
         self, route: Route | None, method: str, path: str, root: str = ""
@@ -80,7 +87,7 @@ class Gate:
             name = matched[0].pattern.text
         elif route is None and operation:
             name = operation.name
-        planner = self._limiter._planner
+        planner = self.limiter._planner
         plan = planner.request_plans.get((self, route, method, matched, operation))
         if plan is None:
             shared = [entry for each in matched for entry in each.entries]
@@ -91,21 +98,22 @@ class Gate:
                 [*shared, *(route.shared if route else ())], marks.entries, name, method
             )
             if operation:
-                plan += self._plan_of(operation)
+                plan += self.plan_of(operation)
                 check_stack([each.policy for each in plan if isinstance(each, BoundRule)])
             remember(planner.request_plans, (self, route, method, matched, operation), plan)
         return name, plan
 
     def verify(self, routes: Collection[Route], has_user: bool) -> None:
         """Raise `ConfigError` for any rule that could not be enforced as it is written."""
-        planner = self._limiter._planner
+        planner = self.limiter._planner
         if not has_user and not any(route.has_user for route in routes):
             _refuse_user_rules(planner.plan(self._app_wide))
             for each in self._configured:
                 _refuse_user_rules(planner.plan(each.entries))
             for contract in self._enforced:
                 for operation in contract.operations:
-                    _refuse_user_rules(self._plan_of(operation))
+                    _refuse_user_rules(self.plan_of(operation))
+        self.routes = routes
         self._finders = [contract.finder(routes) for contract in self._enforced]
         for route in routes:
             try:
@@ -119,7 +127,8 @@ class Gate:
 
     def report(self, routes: Collection[Route]) -> None:
         """Log the likely mistakes that leave something unlimited. Call it once, at start-up."""
-        log = self._limiter.context.log
+        self.reported = True
+        log = self.limiter.context.log
         marked = any(route.marks.entries or route.shared for route in routes)
         if not (marked or self._app_wide or self._configured or self._enforced):
             log.warning("the limiter is installed with no rule, so nothing is limited")
@@ -128,18 +137,23 @@ class Gate:
         if routes:
             templates = [tidy_path(route.template) for route in routes if route.template]
             unmatched = [
-                each.pattern.text
-                for each in self._configured
-                if not any(may_overlap(each.pattern.path, template) for template in templates)
+                pattern.text
+                for pattern in self.patterns
+                if not any(may_overlap(pattern.path, template) for template in templates)
             ]
             if unmatched:
                 log.warning("[[routes]] entries match no route of the app", match=unmatched)
             for contract in self._enforced:
                 contract.report(routes)
 
-    def _plan_of(self, operation: Operation) -> Plan:
-        # Under its own name, since one route of the app may serve many operations.
-        return self._limiter._planner.plan(operation.shared, operation.own, operation.name)
+    @property
+    def patterns(self) -> list[Pattern]:
+        """Those of the `[[routes]]` entries that are not app-wide."""
+        return [each.pattern for each in self._configured]
+
+    def plan_of(self, operation: Operation) -> Plan:
+        """Bind an operation's rules under its own name, since one route may serve many."""
+        return self.limiter._planner.plan(operation.shared, operation.own, operation.name)
 
     def _matching(self, route: Route | None, method: str, path: str) -> tuple[_Configured, ...]:
         if route is None:

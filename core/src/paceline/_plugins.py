@@ -41,6 +41,8 @@ class Plugins:
     """One limiter's plugins: those given, and those in the entry-point group `paceline`."""
 
     def __init__(self, given: Iterable[object]) -> None:
+        self.provided: list[tuple[object, str, str]] = []
+        """The plugin, kind and name of everything that has been gathered."""
         self._manager = pluggy.PluginManager("paceline")
         self._manager.add_hookspecs(Hooks)
         try:
@@ -67,6 +69,7 @@ class Plugins:
                             f"both provide the {kind} {name!r}"
                         )
                     items[name] = item
+                    self.provided.append((plugin, kind, name))
         return Registry(kind, items)
 
 

@@ -23,8 +23,10 @@ class Config:
     """Checked settings. `config[cls]` is the section that the class describes."""
 
     def __init__(self, source: Source, sections: Mapping[str, type]) -> None:
-        self._source = source
+        self.source = source
         self._classes = sections
+        self.unfiled: dict[type, object] = {}
+        """What `from_environment` has read."""
         self.path = source.path
         """The file that was read, if any."""
         with self.blaming(""):
@@ -43,13 +45,18 @@ class Config:
     def __getitem__(self, cls: type[T]) -> T:
         return cast(T, self._sections[cls])
 
+    @property
+    def sections(self) -> dict[str, object]:
+        return {name: self[cls] for name, cls in self._classes.items()}
+
     def variable(self, name: str) -> str | None:
         """Return an environment variable, unless the limiter was built without the environment."""
-        return self._source.variable(name)
+        return self.source.variable(name)
 
     def from_environment(self, cls: type[T]) -> T:
         """Read a settings class that has variables but no section."""
-        return read_section(self._source, cls.__name__, cls, {})
+        settings = self.unfiled[cls] = read_section(self.source, cls.__name__, cls, {})
+        return settings
 
     def from_file(self, path: Path, section: str, cls: type[T]) -> T:
         """Read one section of another file."""
@@ -66,24 +73,24 @@ class Config:
             variable = variables_of(self._classes.get(section)).get(field)
             if variable and self.variable(variable):
                 raise ConfigError(f"{variable}: {error}") from None
-            raise ConfigError(f"{self._source.name}: {path}{path and ': '}{error}") from None
+            raise ConfigError(f"{self.source.name}: {path}{path and ': '}{error}") from None
 
     def _read_limiters(self, raw: Any) -> dict[str, list[Rule]]:
         if not isinstance(raw, Mapping):
-            raise ConfigError(f"{self._source.name}: limiters: write each as [limiters.NAME]")
+            raise ConfigError(f"{self.source.name}: limiters: write each as [limiters.NAME]")
         return {name: self._read_each(f"limiters.{name}", _RULE, raw[name]) for name in raw}
 
     def _read_each(self, path: str, cls: type[T], raw: Any) -> list[T]:
         """Read a table, or an array of them."""
         if not isinstance(raw, list | tuple):
-            return [read_section(self._source, path, cls, raw)]
-        return [read_section(self._source, f"{path}[{i}]", cls, item) for i, item in enumerate(raw)]
+            return [read_section(self.source, path, cls, raw)]
+        return [read_section(self.source, f"{path}[{i}]", cls, item) for i, item in enumerate(raw)]
 
     def _refuse_misspelt_variables(self) -> None:
         """Apps have `RATE_LIMIT_*` variables of their own, so only a near miss is a mistake."""
         ours = {name for cls in self._classes.values() for name in variables_of(cls).values()}
         endings = [name.removeprefix(_PREFIX) for name in ours]
-        for name in set(self._source.environ or ()) - ours - self._source.referenced:
+        for name in set(self.source.environ or ()) - ours - self.source.referenced:
             if name.startswith(_PREFIX):
                 for near in difflib.get_close_matches(name[len(_PREFIX) :], endings, 1, 0.88):
                     raise ConfigError(f"unknown variable {name!r}. Did you mean {_PREFIX}{near}?")

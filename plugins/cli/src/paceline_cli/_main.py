@@ -10,6 +10,7 @@ import click
 from paceline import ConfigError, Limiter, StorageError
 from paceline.plugin import canonical, unknown_name
 
+from . import _plugin
 from ._output import plain
 
 
@@ -35,7 +36,7 @@ class _PluginCommands(click.Group):
     @cached_property
     def _loaders(self) -> Mapping[str, Callable[[], click.Command]]:
         with _without_traceback():
-            return Limiter("memory://").context.commands
+            return Limiter("memory://", plugins=[_plugin]).context.commands
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(name.replace("_", "-") for name in self._loaders)

@@ -1,19 +1,41 @@
 """Options that mean the same on every subcommand."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-_USUAL_CONFIG = Path("paceline.toml")
+F = TypeVar("F", bound=Callable[..., Any])
+
+USUAL_CONFIG = Path("paceline.toml")
 
 config_option = click.option(
     "--config",
     "-c",
     type=click.Path(dir_okay=False, path_type=Path),
-    default=lambda: _USUAL_CONFIG if _USUAL_CONFIG.is_file() else None,
-    help=f"The configuration. Left out, it is ./{_USUAL_CONFIG} if that exists.",
+    default=lambda: USUAL_CONFIG if USUAL_CONFIG.is_file() else None,
+    help=f"The configuration. Left out, it is ./{USUAL_CONFIG} if that exists.",
 )
 """Passes `config`: a path, or None."""
 
+app_option = click.option(
+    "--app",
+    metavar="MODULE:APP",
+    help="Use this app's limiter and rules, decorators included, in place of a configuration.",
+)
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 """Passes `as_json`."""
+
+
+def pairs_option(name: str, metavar: str, text: str) -> Callable[[F], F]:
+    """An option that may be repeated, and passes a dict."""
+
+    def parse(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+        pairs = [each.partition("=") for each in given]
+        if not all(key.strip() and value for key, _, value in pairs):
+            raise click.BadParameter(f"write {metavar}")  # not echoed, since it may be a secret
+        return {key.strip(): value for key, _, value in pairs}
+
+    return click.option(name, metavar=metavar, multiple=True, callback=parse, help=text)

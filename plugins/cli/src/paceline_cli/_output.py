@@ -1,7 +1,9 @@
 """Printing. Text from files and callers is never taken for markup or control codes."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import TYPE_CHECKING
 
 import click
@@ -20,14 +22,23 @@ def plain(value: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def console() -> "Console":
-    """A rich console on standard output. It wraps no line that goes to a file or a pipe."""
+def console(stderr: bool = False) -> "Console":
+    """A rich console. It wraps no line that goes to a file or a pipe."""
     from rich.console import Console  # --json has no use for it
 
-    made = Console(markup=False, emoji=False, highlight=False)
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = _UNBOUNDED_WIDTH
     return made
+
+
+def chatter_aside() -> AbstractContextManager[object]:
+    """Send what an app or a limiter prints to standard error, away from the answer."""
+    return redirect_stdout(sys.stderr)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def print_json(value: object) -> None:

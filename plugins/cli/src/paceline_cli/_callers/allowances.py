@@ -1,0 +1,137 @@
+"""From what support staff know of a caller to the keys and policies that hold the caller."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import attrs
+
+from paceline import Request
+from paceline.adapter import awaited, without_loop
+from paceline.driver import BoundRule
+from paceline.inspection import Clause, merged, own_key
+from paceline.plugin import Charge, Policy
+
+from .._rules.survey import Use
+from .._rules.wording import clause_text
+
+# No caller has these. A key that differs between them depends on the address.
+_NOWHERE, _NOWHERE_ELSE = "0.0.0.1", "0.0.0.2"
+
+
+@attrs.frozen
+class Caller:
+    key: str | None = None
+    ip: str | None = None
+    user: str | None = None
+    headers: Mapping[str, str] = attrs.field(factory=dict)
+    path_params: Mapping[str, str] = attrs.field(factory=dict)
+
+    @property
+    def makes_requests(self) -> bool:
+        return bool(self.ip or self.user or self.headers or self.path_params)
+
+    def request(self, route: str | None = None, otherwise_from: str = _NOWHERE) -> Request:
+        return Request(
+            peer=self.ip or otherwise_from,
+            user=self.user,
+            headers=self.headers,
+            path_params=self.path_params,
+            route=route,
+        )
+
+    def owner(self, by: str) -> str:
+        """Say whose allowance a rule gives this caller. A header's value may be a secret."""
+        known = {f"header:{name.lower()}": f"the {name} header" for name in self.headers}
+        known |= {f"path:{name}": f"{name} {value}" for name, value in self.path_params.items()}
+        known |= {"user": f"user {self.user}"} if self.user else {}
+        known |= {"function": "the value of its function"}
+        address = f"address {self.ip}"
+        parts = (part for part in by.split("+") if part not in ("route", "global"))
+        return " and ".join(dict.fromkeys(known.get(part, address) for part in parts))
+
+
+class Allowance(NamedTuple):
+    key: str
+    policy: Policy
+    cost: int
+    owner: str | None
+    """None where all callers share it."""
+    route: str | None = None
+
+
+@attrs.define
+class Search:
+    """Gathers a caller's allowances, and says which rules it could not follow."""
+
+    _caller: Caller
+    _found: dict[tuple[str, str], Allowance] = attrs.field(factory=dict)
+    unseen: dict[str, str] = attrs.field(factory=dict)
+
+    @property
+    def allowances(self) -> list[Allowance]:
+        return list(self._found.values())
+
+    def follow(self, uses: Iterable[Use]) -> None:
+        caller = self._caller
+        for use in uses:
+            if caller.key is not None and isinstance(rule := use.clause, BoundRule):
+                self._add(Allowance(own_key(caller.key), rule.policy, _cost(rule), "the key"))
+            if not caller.makes_requests:
+                continue
+            try:
+                for allowance in self._of_requests(use):
+                    self._add(allowance)
+            except Exception as error:  # the app's own function; its message may hold a secret
+                why = f"its function needs a real request ({type(error).__name__})"
+                self.unseen[clause_text(use.clause)] = why
+
+    def _of_requests(self, use: Use) -> Iterator[Allowance]:
+        def charges(caller: Caller, otherwise_from: str) -> list[Charge]:
+            return _charges(use.clause, caller.request(use.route, otherwise_from))
+
+        strangers = {key for key, _, _ in charges(Caller(), _NOWHERE_ELSE)}
+        # Before signing in, the same person is counted by address under every rule.
+        for caller in self._caller, *([Caller(ip=self._caller.ip)] if self._caller.ip else []):
+            addressless = {key for key, _, _ in charges(caller, _NOWHERE_ELSE)}
+            for key, policy, cost in charges(caller, _NOWHERE):
+                if key not in addressless:
+                    self.unseen[clause_text(use.clause)] = f"it needs {_options(policy, caller)}"
+                    continue
+                owner = None if key in strangers else caller.owner(policy.by)
+                route = use.route if "route" in policy.by.split("+") else None
+                yield Allowance(key, policy, cost, owner, route)
+                if caller is self._caller and caller.ip and (lacking := _options(policy, caller)):
+                    why = f"seen by address only; give {lacking} too"
+                    self.unseen[clause_text(use.clause)] = why
+
+    def _add(self, new: Allowance) -> None:
+        old = self._found.get((new.key, new.policy.id), new)
+        ((_, policy, cost),) = merged([old[:3], new[:3]])
+        self._found[new.key, new.policy.id] = old._replace(policy=policy, cost=cost)
+
+
+def _charges(clause: Clause, request: Request) -> list[Charge]:
+    """A rule's `when` is not asked, since it says nothing of what was spent earlier."""
+    if isinstance(clause, BoundRule):
+        return [(without_loop(awaited(clause.key_of(request))), clause.policy, _cost(clause))]
+    return list(without_loop(clause.charges(request)))
+
+
+def _cost(rule: BoundRule) -> int:
+    return 1 if callable(rule.cost) else max(1, rule.cost)
+
+
+def _options(policy: Policy, caller: Caller) -> str:
+    """Name the options that a rule's key is made from, and that were not given."""
+    lacking = []
+    for part in policy.by.split("+"):
+        kind, _, name = part.partition(":")
+        given = {
+            "ip": caller.ip,
+            "user": caller.user,
+            "header": name in map(str.lower, caller.headers),
+            "path": name in caller.path_params,
+        }
+        if not given.get(kind, True):
+            lacking.append(f"--{kind} {name}=VALUE" if name else f"--{kind}")
+    return " and ".join(lacking) or ("" if caller.ip else "--ip")

@@ -1,0 +1,126 @@
+"""`paceline inspect` and `paceline clear`."""
+
+from collections.abc import Sequence
+
+import click
+
+from paceline import ConfigError
+from paceline.plugin import NEVER
+
+from .._output import counted, print_json, print_line, print_table
+from .._rules.wording import rule_text, wait_text
+from .cases import Case, Query, open_cases
+from .options import takes_query
+from .standings import Held
+
+
+@click.command()
+@takes_query
+def inspect(query: Query, as_json: bool) -> None:
+    """Show the rules that hold a caller. It spends nothing.
+
+    KEY is one that the app gave to `attempt`. For callers of routes, give --ip or --user. The exit
+    status is 1 if the caller is blocked.
+    """
+    cases = open_cases(query)
+    held = [each for case in cases for each in case.asked]
+    lists, unseen = _lists(cases), _unseen(cases)
+    if not (held or lists):
+        raise ConfigError(_no_rule(unseen))
+    blocked = lists[0].startswith("deny") if lists else any(each.blocks for each in held)
+    if as_json:
+        rules = [each.as_json() for each in held]
+        print_json({"blocked": blocked, "lists": lists, "rules": rules, "unseen": unseen})
+    else:
+        _print_standings(held)
+        verdict = "Blocked." if blocked else f"Not blocked by {counted(len(held), 'rule')}."
+        print_line(verdict, "red" if blocked else "green")
+        _print_notes(lists, unseen, query)
+    if blocked:
+        raise SystemExit(1)
+
+
+@click.command()
+@takes_query
+def clear(query: Query, as_json: bool) -> None:
+    """Forget what a caller has spent, and lift its lockouts.
+
+    A caller's state is cleared whole: --rule chooses whose, and the other rules that count the
+    same address, user or KEY are cleared with it. Allowances that all callers share are kept.
+    """
+    cases = open_cases(query)
+    lists, unseen = _lists(cases), _unseen(cases)
+    owners = list(dict.fromkeys(owner for case in cases for owner in case.keys.values()))
+    if not owners:
+        raise ConfigError(_no_rule(unseen))
+    for case in cases:
+        for key in case.keys:
+            case.storage.clear(key)
+    touched = [(each, case) for case in cases for each in case.held if each.touched]
+    lifted = [each for each, case in touched if each.allowance.key in case.keys]
+    left = [each for each, case in touched if each.allowance.key not in case.keys and each.blocks]
+    if as_json:
+        was, still = ([each.as_json() for each in some] for some in (lifted, left))
+        print_json(
+            {"cleared": owners, "was": was, "blocking": still, "lists": lists, "unseen": unseen}
+        )
+        return
+    _print_standings(lifted, "Was")
+    for owner in owners:
+        print_line(f"Cleared {owner}, under every rule and route that counts it.", "green")
+    for each in left:
+        whose = each.allowance.owner or "everyone"
+        print_line(f"Still blocked by {rule_text(each.allowance.policy)}, for {whose}.", "red")
+    _print_notes(lists, unseen, None)
+
+
+def _lists(cases: Sequence[Case]) -> list[str]:
+    """A denial comes first, since it wins."""
+    return sorted({label for case in cases for label in case.lists}, reverse=True)
+
+
+def _unseen(cases: Sequence[Case]) -> dict[str, str]:
+    return {rule: why for case in cases for rule, why in case.unseen.items()}
+
+
+def _no_rule(unseen: dict[str, str]) -> str:
+    reasons = [f"{rule}: {why}" for rule, why in unseen.items()]
+    advice = "Rules come from --config, --app or --rule RATE."
+    return "\n".join(["no known rule keeps an allowance for this caller.", *(reasons or [advice])])
+
+
+def _print_standings(held: Sequence[Held], heading: str = "State") -> None:
+    rows = [
+        (
+            rule_text(each.allowance.policy),
+            each.allowance.route or "",
+            each.allowance.owner or "everyone",
+            f"{each.remaining} of {each.allowance.policy.meter.capacity}",
+            _state(each),
+        )
+        for each in sorted(held, key=lambda each: -each.wait)
+        if each.touched
+    ]
+    if rows:
+        print_table(["Rule", "Route", "Counts", "Left", heading], rows)
+        print_line()
+
+
+def _state(held: Held) -> str:
+    if held.wait == NEVER:
+        return "never admits"
+    if held.locked_out:
+        cause = "locked out" if held.allowance.policy.lockout else "locked out or queued"
+        return f"{cause} for {wait_text(held.wait)}"
+    if held.wait:
+        return f"used up; room in {wait_text(held.wait)}"
+    return f"whole in {wait_text(held.reset)}"
+
+
+def _print_notes(lists: list[str], unseen: dict[str, str], query: Query | None) -> None:
+    for label in lists:
+        print_line(f"The caller is in {label}, which only the configuration can change.", "yellow")
+    for rule, why in unseen.items():
+        print_line(f"{rule}: {why}.", "yellow")
+    if query and not (query.app or query.rules):
+        print_line("Rules that are written in code are seen only with --app MODULE:APP.")

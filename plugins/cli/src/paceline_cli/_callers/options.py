@@ -1,0 +1,62 @@
+"""How `inspect` and `clear` are told of a caller and of rules."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paceline.inspection import parse_address
+
+from .._options import app_option, config_option, json_option, pairs_option
+from .allowances import Caller
+from .cases import Query
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    # An IPv6 caller is shown as a network, and may be pasted as one.
+    address = parse_address(text.partition("/")[0] if "::/" in text else text)
+    if address is None:
+        raise click.BadParameter(f"{text!r} is not an address")
+    return str(address)
+
+
+def takes_query(run: Callable[[Query, bool], None]) -> Callable[..., None]:
+    @click.argument("key", required=False)
+    @click.option("--ip", metavar="ADDRESS", callback=_address, help="The caller's address.")
+    @click.option("--user", metavar="ID", help="The caller's id.")
+    @pairs_option("--header", "NAME=VALUE", "For rules by header:NAME.")
+    @pairs_option("--path", "NAME=VALUE", "For rules by path:NAME.")
+    @click.option("--rule", "rules", multiple=True, help="Only this rule: a name or a rate.")
+    @click.option("--by", help="The rate's by.")
+    @click.option("--algorithm", help="The rate's algorithm.")
+    @click.option("--burst", type=int, help="The rate's burst.")
+    @click.option("--name", help="The rate's name.")
+    @config_option
+    @app_option
+    @json_option
+    @wraps(run)
+    def command(
+        key: str | None,
+        ip: str | None,
+        user: str | None,
+        header: dict[str, str],
+        path: dict[str, str],
+        rules: tuple[str, ...],
+        config: Path | None,
+        app: str | None,
+        as_json: bool,
+        **keywords: Any,
+    ) -> None:
+        caller = Caller(key, ip, user, header, path)
+        if key is None and not caller.makes_requests:
+            raise click.UsageError("name the caller: a KEY, --ip, --user, --header or --path")
+        stated = {name: value for name, value in keywords.items() if value is not None}
+        if stated and not rules:
+            raise click.UsageError(f"--{next(iter(stated))} goes with --rule RATE")
+        run(Query(caller, config, app, rules, stated), as_json)
+
+    return command

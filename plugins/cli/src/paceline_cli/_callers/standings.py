@@ -1,0 +1,88 @@
+"""Reading allowances from the real storage, with no fallback and without spending."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import attrs
+
+from paceline import ConfigError, Limiter
+from paceline.inspection import Watch
+from paceline.plugin import DAY, NEVER, SECOND, Charge, Standing, Storage, StorageSettings
+
+from .._rules.wording import policy_json
+from .allowances import Allowance
+
+_BATCH = 64
+_LONGER_THAN_ANY_LOCKOUT = 100 * 365 * DAY
+_SQLITE = "sqlite:///"
+
+
+class Held(NamedTuple):
+    """An allowance as it stands."""
+
+    allowance: Allowance
+    remaining: int
+    wait: int
+    reset: int
+    locked_out: bool
+
+    @property
+    def touched(self) -> bool:
+        return bool(self.wait or self.reset)
+
+    @property
+    def blocks(self) -> bool:
+        return bool(self.wait) and not self.allowance.policy.shadow
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **policy_json(self.allowance.policy),
+            "route": self.allowance.route,
+            "owner": self.allowance.owner or "everyone",
+            "remaining": self.remaining,
+            "retry_after": None if self.wait == NEVER else self.wait / SECOND,
+            "reset_after": self.reset / SECOND,
+            "locked_out": self.locked_out,
+            "blocks": self.blocks,
+        }
+
+
+def shared_storage(limiter: Limiter, watch: Watch) -> Storage:
+    """Return the limiter's own storage, if it is the one that the app's workers share."""
+    storage = watch.storages.get(limiter.context)
+    if storage is None:
+        raise ConfigError("limiting is switched off, so no storage is open")
+    if not storage.can_fail:
+        raise ConfigError(
+            "the storage is memory, which lives inside each of the app's processes and cannot be "
+            "reached from this one; use sqlite or redis"
+        )
+    url = limiter.context.config[StorageSettings].url
+    if url.lower().startswith(_SQLITE) and not (file := Path(url[len(_SQLITE) :])).exists():
+        # Opening it would make an empty file, in which nobody is ever blocked.
+        raise ConfigError(f"there is no {file.absolute()}; run this where the app runs")
+    return storage
+
+
+def standings(storage: Storage, allowances: Sequence[Allowance]) -> list[Held]:
+    def look(change: Callable[[Allowance], Charge]) -> Iterator[Standing]:
+        for start in range(0, len(allowances), _BATCH):
+            charges = [change(each) for each in allowances[start : start + _BATCH]]
+            yield from storage.decide(charges, False).standings
+
+    def with_lockout(lockout: int) -> Callable[[Allowance], Charge]:
+        return lambda each: (each.key, attrs.evolve(each.policy, lockout=lockout), each.cost)
+
+    # A look tells of the lockout that a refusal would start, unless one is running already.
+    looks = (
+        look(lambda each: (each.key, each.policy, 0)),
+        look(with_lockout(0)),
+        look(with_lockout(_LONGER_THAN_ANY_LOCKOUT)),
+    )
+    return [
+        Held(each, remaining, wait, reset, 0 < lengthened < _LONGER_THAN_ANY_LOCKOUT)
+        for each, (_, remaining, reset), (wait, _, _), (lengthened, _, _) in zip(
+            allowances, *looks, strict=True
+        )
+    ]

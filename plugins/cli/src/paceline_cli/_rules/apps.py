@@ -1,0 +1,105 @@
+"""Importing an app, and having its adapter describe its routes."""
+
+import asyncio
+import inspect
+import sys
+import traceback
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+from wsgiref.util import setup_testing_defaults
+
+from paceline import ConfigError, Limiter
+from paceline.adapter import Gate
+
+from .._setup.masking import without_credentials
+
+_UNSERVED_METHOD = "PACELINE"
+
+
+class _Halted(BaseException):
+    """It is no `Exception`, so that none of the app's error handlers runs."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.gate = gate
+
+
+def gates_of(name: str, built: list[Gate]) -> list[Gate]:
+    """Import `module:app` or `module:factory()`. Return its gates, the outermost first.
+
+    `built` must grow as gates are built.
+    """
+    if ":" not in name or name.partition(":")[0].endswith(".py"):
+        raise ConfigError(f"write the app as MODULE:APP, as in main:app, not {name!r}")
+    sys.path.insert(0, str(Path.cwd()))  # as servers do
+    try:
+        app = resolve_name(name.removesuffix("()"))
+        gates = _started(app() if name.endswith("()") else app, built)
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"{name}: {without_credentials(_cause(error))}") from None
+    if not gates:
+        raise ConfigError(
+            f"{name} is no app with a limiter installed. Name the app that has one, "
+            "or a factory as MODULE:NAME(), or for Django PROJECT.wsgi:application"
+        )
+    return gates
+
+
+def _started(app: Any, built: list[Gate]) -> list[Gate]:
+    if isinstance(app, Limiter):
+        return [Gate(app)]
+    if hasattr(app, "build_middleware_stack"):  # Starlette puts that off until it is called
+        app.middleware_stack = app.middleware_stack or app.build_middleware_stack()
+    waiting = [gate for gate in built if not gate.reported]
+    for gate in waiting:
+        gate.routes = None  # it may have seen only some, and may belong to another app
+    outermost = _knock(app, built) if waiting and _is_app(app) else None
+    started = [gate for gate in reversed(built) if gate.routes is not None] if callable(app) else []
+    return sorted(started, key=lambda gate: gate is not outermost)
+
+
+def _is_app(app: Any) -> bool:
+    return callable(app) and len(inspect.signature(app).parameters) >= 2
+
+
+def _knock(app: Any, gates: list[Gate]) -> Gate | None:
+    """Some adapters read their routes on the first request. Send one, and halt it at the gate."""
+    for gate in gates:
+        vars(gate)["plan"] = lambda *_, gate=gate: _halt(gate)
+    try:
+        if any(map(inspect.iscoroutinefunction, (app, type(app).__call__))):
+            asyncio.run(_call_asgi(app))
+        else:
+            environ = {"REQUEST_METHOD": _UNSERVED_METHOD}
+            setup_testing_defaults(environ)
+            list(app(environ, lambda *_: None))
+    except _Halted as halted:
+        return halted.gate
+    finally:
+        for gate in gates:
+            vars(gate).pop("plan", None)
+    return None
+
+
+def _halt(gate: Gate) -> None:
+    raise _Halted(gate)
+
+
+async def _call_asgi(app: Any) -> None:
+    async def receive() -> dict[str, str]:
+        return {"type": "http.disconnect"}
+
+    async def send(_: object) -> None:
+        """No one is listening."""
+
+    scope = {"type": "http", "method": _UNSERVED_METHOD, "path": "/", "query_string": b""}
+    await app({**scope, "headers": [], "scheme": "http", "root_path": ""}, receive, send)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ConfigError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if each.name == "<module>"]
+    place = f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{place}"

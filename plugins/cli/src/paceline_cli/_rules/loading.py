@@ -1,0 +1,29 @@
+"""The limiter that a command works on: an app's, or one built from a configuration."""
+
+from pathlib import Path
+
+import attrs
+import click
+from click.core import ParameterSource
+
+from paceline import Limiter
+from paceline.adapter import Gate
+from paceline.inspection import Source
+
+from .apps import gates_of
+
+_NO_EMITTERS = {"RATE_LIMIT_TELEMETRY": "false"}
+_AS_IF_ENFORCED = {"RATE_LIMIT_ENABLED": "true", "RATE_LIMIT_SHADOW": "false"}
+
+
+def app_gates(app: str, built: list[Gate]) -> list[Gate]:
+    if click.get_current_context().get_parameter_source("config") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("an app has its own configuration, so leave out --config")
+    return gates_of(app, built)
+
+
+def configured_limiter(config: Path | None, storage: str | None, enforced: bool = False) -> Limiter:
+    """Build a limiter with no emitters. `enforced` overrules the switches of `[limiting]`."""
+    source = Source.load(config)
+    environ = {**(source.environ or {}), **_NO_EMITTERS, **(_AS_IF_ENFORCED if enforced else {})}
+    return Limiter(storage, config=attrs.evolve(source, environ=environ))

@@ -1,0 +1,102 @@
+"""`paceline routes`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from paceline.adapter import Gate
+from paceline.driver import BoundRule
+from paceline.inspection import watching
+
+from .._options import config_option, json_option
+from .._output import chatter_aside, counted, print_json, print_line, print_table
+from .loading import app_gates, configured_limiter
+from .survey import ELSEWHERE, Place, Use, places_of
+from .wording import duration_text, policy_json, rule_text
+
+
+@click.command()
+@click.argument("app", metavar="[MODULE:APP]", required=False)
+@config_option
+@json_option
+@click.option("--strict", is_flag=True, help="Exit with 1 if a route has no rule and no @exempt.")
+def routes(app: str | None, config: Path | None, as_json: bool, strict: bool) -> None:
+    """Show each route with its rules, and who shares each allowance.
+
+    With no app, it shows the configuration's [[routes]] and OpenAPI operations.
+    """
+    with chatter_aside(), watching() as watch:
+        gates = app_gates(app, watch.gates) if app else [Gate(configured_limiter(config, "memory"))]
+        places = [place for gate in gates for place in places_of(gate)]
+    reach: defaultdict[object, int] = defaultdict(int)
+    for place in places:
+        for use in place.uses:
+            reach[_allowance(use)] += 1
+    bare = [place for place in places if not place.uses and place.name != ELSEWHERE]
+    if as_json:
+        print_json([_place_json(place, reach) for place in places])
+    else:
+        rows = (row for place in places for row in _rows(place, reach))
+        print_table(["Route", "Rule", "One allowance per", "Details"], rows)
+        if bare:
+            print_line()
+            print_line(f"No rule covers {counted(len(bare), 'route')}.", "yellow")
+    if strict and not all(place.exempt for place in bare):
+        raise SystemExit(1)
+
+
+def _allowance(use: Use) -> object:
+    """Equal where one caller's requests spend from the same allowance."""
+    if not isinstance(use.clause, BoundRule):
+        return use.clause.label
+    policy = use.clause.policy
+    return policy.id, use.route if "route" in policy.by.split("+") else None
+
+
+def _rows(place: Place, reach: dict[object, int]) -> Iterator[tuple[str, ...]]:
+    if not place.uses:
+        yield place.name, "none", "", "exempt" if place.exempt else ""
+    for position, use in enumerate(place.uses):
+        name, rule = "" if position else place.name, use.clause
+        if isinstance(rule, BoundRule):
+            spanned = reach[_allowance(use)]
+            by = rule.policy.by + (f", across {spanned} routes" if spanned > 1 else "")
+            yield name, rule_text(rule.policy), by, ", ".join(_details(rule))
+        else:
+            yield name, rule.label, "", "a function chooses the rules"
+
+
+def _details(rule: BoundRule) -> Iterator[str]:
+    policy = rule.policy
+    yield policy.algorithm
+    if policy.meter.capacity != policy.rate.amount:
+        yield f"burst {policy.meter.capacity}"
+    if rule.cost != 1:
+        yield "computed cost" if callable(rule.cost) else f"cost {rule.cost}"
+    if policy.lockout:
+        yield f"lockout {duration_text(policy.lockout)}"
+    if rule.methods:
+        yield f"only {'/'.join(sorted(rule.methods))}"
+    if rule.when:
+        yield "conditional"
+    if policy.count_if:
+        yield "counts by status"
+
+
+def _place_json(place: Place, reach: dict[object, int]) -> dict[str, Any]:
+    rules = [
+        {
+            **policy_json(use.clause.policy),
+            "cost": None if callable(use.clause.cost) else use.clause.cost,
+            "methods": use.clause.methods and sorted(use.clause.methods),
+            "conditional": bool(use.clause.when or use.clause.policy.count_if),
+            "routes_sharing": reach[_allowance(use)],
+        }
+        if isinstance(use.clause, BoundRule)
+        else {"name": use.clause.label, "chosen_by_function": True}
+        for use in place.uses
+    ]
+    return {"route": place.name, "exempt": place.exempt, "rules": rules}

@@ -1,0 +1,103 @@
+"""Every place in an app that has rules of its own, and what the gate would apply there."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from paceline.adapter import Gate, Route
+from paceline.driver import BoundRule
+from paceline.inspection import CallerList, Clause, Plan, limiter_names, plan_for
+from paceline.plugin import Policy
+
+from .router import MISSING, Router, methods_of
+
+ELSEWHERE = "any other request"
+EVERYWHERE = "every request"
+
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_UNSERVED_PATH = "\0"
+
+
+class Use(NamedTuple):
+    """A rule, or a function that chooses rules, as it applies at one place."""
+
+    clause: Clause
+    route: str | None
+    """The value of `by="route"` there."""
+
+    @property
+    def identity(self) -> object:
+        return (
+            identity_of(self.clause.policy)
+            if isinstance(self.clause, BoundRule)
+            else self.clause.label
+        )
+
+
+class Place(NamedTuple):
+    name: str
+    uses: list[Use]
+    exempt: bool = False
+
+
+def identity_of(policy: Policy) -> object:
+    """Equal for the same rule, however many times it was bound."""
+    return policy.id, policy.rate, policy.meter.capacity
+
+
+def places_of(gate: Gate) -> list[Place]:
+    """The app's routes; then patterns and operations that add to those; then everything else."""
+    routes = gate.routes or ()
+    places = {
+        route: Place(
+            route.name or "*",
+            _uses(gate, route, methods_of(route), route.template or _UNSERVED_PATH),
+            route.marks.exempt,
+        )
+        for route in routes
+    }
+    router, further = Router(routes), {}
+    for name, methods, path, plan in _declared(gate):
+        route = router.find(min(methods or _METHODS), path)
+        if route is MISSING:
+            continue
+        # An operation's path lacks its base, so the contract is not asked to find it again.
+        uses = _uses(gate, Route(name) if plan and not route else route, methods, path)
+        if route is None:
+            further[name] = Place(name, _distinct([*uses, *_as_uses(plan, name)]))
+        elif {use.identity for use in uses} - {use.identity for use in places[route].uses}:
+            further[name] = Place(f"{name} (within {route.name})", uses)
+    named = [*places.values(), *further.values()]
+    rest = _uses(gate, MISSING if routes else None, None, _UNSERVED_PATH)
+    return [*named, Place(ELSEWHERE if named else EVERYWHERE, rest)]
+
+
+def every_use(gate: Gate) -> Iterator[tuple[str, Use]]:
+    """Each rule that the gate's limiter knows, with its place, which may be empty."""
+    for place in places_of(gate):
+        yield from ((place.name, use) for use in place.uses)
+    for name, _, _, plan in _declared(gate):
+        yield from ((name, use) for use in _as_uses(plan, name))
+    for name in limiter_names(gate.limiter):
+        yield from (("", use) for use in _as_uses(plan_for(gate.limiter, name), None))
+
+
+def _declared(gate: Gate) -> Iterator[tuple[str, Collection[str] | None, str, Plan]]:
+    for pattern in gate.patterns:  # a pattern's path matches the pattern itself
+        yield pattern.text, pattern.methods, pattern.path, ()
+    for contract in gate.contracts:
+        for operation in contract.operations:
+            method, _, path = operation.name.partition(" ")
+            yield operation.name, [method], path, gate.plan_of(operation)
+
+
+def _uses(gate: Gate, route: Route | None, methods: Collection[str] | None, path: str) -> list[Use]:
+    planned = [gate.plan(route, method, path) for method in sorted(methods or _METHODS)]
+    return _distinct([use for name, plan in planned for use in _as_uses(plan, name)])
+
+
+def _as_uses(plan: Plan, route: str | None) -> list[Use]:
+    return [Use(clause, route) for clause in plan if not isinstance(clause, CallerList)]
+
+
+def _distinct(uses: list[Use]) -> list[Use]:
+    return list({use.identity: use for use in uses}.values())

@@ -1,0 +1,56 @@
+"""Rules and durations, as people read them and as JSON."""
+
+from typing import Any
+
+from paceline.driver import BoundRule
+from paceline.inspection import Clause
+from paceline.plugin import DAY, SECOND, Policy, Rate
+
+_UNITS = {"d": DAY, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": SECOND // 1000}
+_PERIODS = {"1d": "day", "1h": "hour", "1m": "minute", "1s": "second"}
+
+
+def duration_text(microseconds: int) -> str:
+    """Write a duration exactly, in one unit."""
+    for unit, length in _UNITS.items():
+        if microseconds % length == 0:
+            return f"{microseconds // length}{unit}"
+    return f"{microseconds / SECOND}s"
+
+
+def wait_text(microseconds: int) -> str:
+    """Write a wait in up to two units, as in `14m 59s`."""
+    left, parts = -(-microseconds // SECOND) * SECOND, []
+    for unit, length in _UNITS.items():
+        count, left = divmod(left, length)
+        if count:
+            parts.append(f"{count}{unit}")
+    return " ".join(parts[:2]) or "0s"
+
+
+def rate_text(rate: Rate) -> str:
+    window = duration_text(rate.window)
+    return f"{rate.amount}/{_PERIODS.get(window, window)}"
+
+
+def rule_text(policy: Policy) -> str:
+    named = f"{policy.name}: " if policy.name else ""
+    return named + rate_text(policy.rate) + (" (shadow)" if policy.shadow else "")
+
+
+def policy_json(policy: Policy) -> dict[str, Any]:
+    return {
+        "name": policy.name,
+        "rate": rate_text(policy.rate),
+        "by": policy.by,
+        "algorithm": policy.algorithm,
+        "capacity": policy.meter.capacity,
+        "lockout_seconds": policy.lockout / SECOND,
+        "shadow": policy.shadow,
+    }
+
+
+def clause_text(clause: Clause) -> str:
+    if isinstance(clause, BoundRule):
+        return f"{rule_text(clause.policy)} by {clause.policy.by}"
+    return clause.label

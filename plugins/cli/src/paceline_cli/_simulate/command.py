@@ -1,0 +1,110 @@
+"""`paceline simulate`."""
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.progress import Progress
+
+from paceline import ConfigError
+from paceline.adapter import Gate
+from paceline.inspection import IpSettings, watching
+
+from .._options import app_option, config_option, json_option, pairs_option
+from .._output import chatter_aside, console, counted, print_json
+from .._rules.loading import app_gates, configured_limiter
+from .._rules.survey import every_use
+from .findings import findings
+from .logs import Logs
+from .replay import Replay
+from .report import print_report
+
+_LOG = click.Path(exists=True, dir_okay=False, allow_dash=True)
+_BUFFER = 1 << 18
+
+
+@click.command()
+@click.argument("logs", metavar="ACCESS_LOG...", type=_LOG, nargs=-1, required=True)
+@config_option
+@app_option
+@click.option("--rule", "rules", multiple=True, help="Try a rate or a limiter on every request.")
+@pairs_option("--field", "PART=NAME", "The JSON field that holds a part, as in user=auth.sub.")
+@click.option("--top", type=click.IntRange(0), default=5, help="How many callers to name per rule.")
+@json_option
+def simulate(
+    logs: Sequence[str],
+    config: Path | None,
+    app: str | None,
+    rules: Sequence[str],
+    field: dict[str, str],
+    top: int,
+    as_json: bool,
+) -> None:
+    """Replay access logs, and report whom the rules would refuse.
+
+    A log is in the common or combined format, or JSON lines, and may be gzipped; - is standard
+    input. The configured storage and emitters are not used.
+    """
+    if app and rules:
+        raise click.UsageError("--rule goes with a configuration, not with --app")
+    with chatter_aside():
+        with watching() as watch:
+            if app:
+                gates = app_gates(app, watch.gates)
+            else:
+                gates = [Gate(configured_limiter(config, "memory", enforced=True), list(rules))]
+        if not any(place for place, _ in every_use(gates[0])):
+            raise ConfigError(
+                "no rule covers any request; add [[routes]] to the configuration, "
+                "or give --rule or --app"
+            )
+        with _no_collections():
+            found = _replayed(logs, gates, field, top)
+    (print_json if as_json else print_report)(found)
+
+
+def _replayed(
+    names: Sequence[str], gates: list[Gate], fields: dict[str, str], top: int
+) -> dict[str, Any]:
+    logs = Logs(fields, bool(gates[0].limiter.context.config[IpSettings].trusted_proxies))
+    replay = Replay(gates[0])
+    terminal = console(stderr=True)
+    with ExitStack() as stack:
+        progress = stack.enter_context(
+            Progress(console=terminal, transient=True, disable=not terminal.is_terminal)
+        )
+        files = [(name, stack.enter_context(_opened(name, progress))) for name in names]
+        replay.run(logs.hits(files))
+        if not replay.times:
+            reasons = [
+                f"{each.first[0]} ({counted(each.count, 'line')} in all): {why}"
+                for why, each in logs.skipped.items()
+            ]
+            raise ConfigError("\n".join(["the log holds no request that can be read", *reasons]))
+        progress.add_task("Finding amounts", total=None)
+        return findings(gates, logs, replay, top)
+
+
+def _opened(name: str, progress: Progress) -> BufferedReader:
+    raw: Any
+    if name != "-" and Path(name).is_file():
+        raw = progress.open(name, "rb", description="Replaying")
+    else:  # a pipe, whose length is not known
+        progress.add_task("Replaying", total=None)
+        raw = sys.stdin.buffer if name == "-" else Path(name).open("rb")  # noqa: SIM115
+    return BufferedReader(raw, _BUFFER)
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """A replay keeps millions of objects and makes no cycles, so looking for any is waste."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
