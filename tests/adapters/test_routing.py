@@ -107,7 +107,11 @@ def test_an_openapi_document_is_enforced_and_relayed_under_its_base_path(kit, tm
             "mapping": {"hourly": {"limit": "x-ratelimit"}},
             "relay": {
                 "driver": "headers",
-                "mapping": {"limit": "Calls", "remaining": "Calls-Left", "reset": "Calls-Reset"},
+                "mapping": {
+                    "limit": "Calls",
+                    "remaining": "Calls-Left",
+                    "reset": "RateLimit-Reset",
+                },
             },
         }
     )

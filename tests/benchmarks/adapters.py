@@ -49,6 +49,10 @@ def named(view, template):
     return view
 
 
+def our_limiter(url):
+    return Limiter(url or "memory://", logger=logging.getLogger())
+
+
 def store_of(package, url):
     return package.RedisStore(url) if url else package.MemoryStore(options=ROOM_FOR_KEYS)
 
@@ -61,7 +65,7 @@ def paths(routes):
 def fastapi_app(contender, url, rate, routes):
     app, decorator = FastAPI(), unchanged
     if contender == OURS:
-        paceline_fastapi.install(app, Limiter(url or "memory://"))
+        paceline_fastapi.install(app, our_limiter(url))
         decorator = limit(rate)
     elif contender == "slowapi":
         app.state.limiter = slowapi.Limiter(
@@ -106,7 +110,7 @@ def fastapi_app(contender, url, rate, routes):
 def flask_app(contender, url, rate, routes):
     app, decorator = flask.Flask("app"), unchanged
     if contender == OURS:
-        paceline_flask.install(app, Limiter(url or "memory://"))
+        paceline_flask.install(app, our_limiter(url))
         decorator = limit(rate)
     elif contender == "Flask-Limiter":
         app.limiter = flask_limiter.Limiter(
@@ -143,7 +147,7 @@ def django_app(contender, url, rate, routes):
         for template in paths(routes)
     ]
     middleware = [OUR_MIDDLEWARE] if contender == OURS else []
-    with project(patterns, MIDDLEWARE=middleware, PACELINE=Limiter(url or "memory://")):
+    with project(patterns, MIDDLEWARE=middleware, PACELINE=our_limiter(url)):
         handler = WSGIHandler()
         handler.request_class = type("Request", (WSGIRequest,), {"urlconf": settings.ROOT_URLCONF})
     return wsgi_caller(handler)

@@ -1,4 +1,5 @@
 import functools
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,8 +7,8 @@ from paceline import ConfigError, Rule, exempt, limit
 from paceline.adapter import marks_on
 
 
-def rates(handler, owner=None):
-    return [entry.rate for entry in marks_on(handler, owner).entries]
+def rates(*holders):
+    return [entry.rate for entry in marks_on(*holders).entries]
 
 
 def test_a_mark_wraps_nothing():
@@ -58,3 +59,22 @@ def test_class_rules_are_inherited_and_lifted_by_exempt():
     assert rates(Child().get) == rates(Child.get, Child) == ["2/s", "4/s", "1/s"]
     assert rates(Base().get) == ["2/s", "1/s"]
     assert rates(Child().post) == ["3/s"]
+
+
+def test_no_mark_is_lost_where_attributes_are_merged():
+    @limit("1/s")
+    def inner(): ...
+
+    @limit("2/s")
+    def outer(): ...
+
+    vars(outer).update(vars(inner))
+    assert sorted(rates(outer)) == ["1/s", "2/s"]
+
+
+def test_holders_count_outwards_as_far_as_an_exempt():
+    def handler(): ...
+
+    near, far = (limit(rate)(SimpleNamespace()) for rate in ("1/s", "2/s"))
+    assert rates(handler, near, far) == ["1/s", "2/s"]
+    assert rates(handler, exempt(near), far) == ["1/s"]

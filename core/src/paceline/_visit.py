@@ -25,7 +25,6 @@ class Visit:
 
     Args:
         side: `limiter.aio`, or `limiter.blocking` for coroutines that `without_loop` runs.
-        outer: The visit of an enclosing app, so that the two count as one request.
     """
 
     unsettled = False
@@ -35,12 +34,10 @@ class Visit:
     waiting: Sequence[Clause] = ()
     _allowed_by_list: bool | None = None
 
-    def __init__(
-        self, side: "AsyncLimiter", request: Request, outer: "Visit | None" = None
-    ) -> None:
+    def __init__(self, side: "AsyncLimiter", request: Request) -> None:
         self.request = request
         self._side = side
-        self._phases: Phases = outer._phases if outer else Phases()
+        self._phases = Phases()
 
     @property
     def decision(self) -> Decision | None:

@@ -11,7 +11,6 @@ from ._marks import Marks, entries_from, marks_on
 from ._paths import PathIndex
 from ._request import Headers, NotYetKnown
 from ._rule import Rules
-from ._visit import Visit
 
 __all__ = [
     "EXCHANGE_KEY",
@@ -28,7 +27,6 @@ __all__ = [
     "Rules",
     "Site",
     "UserSource",
-    "Visit",
     "awaited",
     "entries_from",
     "marks_on",

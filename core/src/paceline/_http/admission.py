@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Admission(Visit):
+    """A visit to a route of a site. Once it is `refused`, only the allow list can admit it."""
+
     request: LiveRequest
     refused = False
     _route: Route | None = None

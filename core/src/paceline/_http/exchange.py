@@ -93,8 +93,7 @@ class Exchange(Admission):
         self.ended = True
 
     def headers(self, sent: Mapping[str, str]) -> list[tuple[str, str]]:
-        """The headers to add to a response. None is among the app's own, but for the list of
-        those that a browser may read."""
+        """The headers to add to a response. Only `EXPOSE_HEADERS` may repeat one of the app's."""
         added = [] if self._nested else self._side.responder.headers(self.shown, self.request, sent)
         for name, _ in added:
             if name.lower() in sent:

@@ -56,7 +56,7 @@ class AsgiExchange(Exchange):
     async def send(self, message: Message) -> None:
         kind = message["type"]
         if not self.answered and (kind in _STARTS or kind == "websocket.close"):
-            sent = _names_and_values(message)
+            message, sent = _opened(message)
             if self.gathered:  # the app answered before the rules were decided
                 await self.admit(early=True)
             if self.preflight or self.unsettled or self.refused:
@@ -66,7 +66,7 @@ class AsgiExchange(Exchange):
             if self.refused:
                 await self.refuse()
             elif kind in _STARTS:
-                message = self._with_headers(message, sent)
+                self._add_headers(message, sent)
         elif self.unsettled and self.answered and kind != "websocket.send":
             size = len(message.get("body", b""))
             await (self.sending(size) if message.get("more_body") else self.end())
@@ -109,19 +109,19 @@ class AsgiExchange(Exchange):
         if self.request.scope["type"] == "websocket" and message["type"].startswith("http."):
             message = {**message, "type": f"websocket.{message['type']}"}
         if message["type"] in _STARTS:
-            message = self._with_headers(message, _names_and_values(message))
+            message, sent = _opened(message)
+            self._add_headers(message, sent)
         await self._send(message)
 
-    def _with_headers(self, start: Message, sent: dict[str, str]) -> Message:
-        headers = [*start["headers"]]
+    def _add_headers(self, start: Message, sent: dict[str, str]) -> None:
+        headers = start["headers"]
         for name, value in self.headers(sent):
             headers.append((name.lower().encode(), value.encode()))
-        return {**start, "headers": headers}
 
 
-def _names_and_values(start: Message) -> dict[str, str]:
-    sent = {}
-    start["headers"] = headers = list(start.get("headers") or ())  # it may be any iterable
+def _opened(start: Message) -> tuple[Message, dict[str, str]]:
+    """Return a copy to add headers to, as an app may reuse a message, and the app's headers."""
+    headers, sent = [*(start.get("headers") or ())], {}
     for name, value in headers:
         sent[name.decode("latin-1").lower()] = value.decode("latin-1")
-    return sent
+    return {**start, "headers": headers}, sent

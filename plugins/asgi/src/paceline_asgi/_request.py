@@ -36,4 +36,7 @@ class ScopeRequest(LiveRequest):
         return self.scope
 
     def is_cross_origin(self) -> bool:
-        return b"origin" in dict(self.scope["headers"])
+        for name, _ in self.scope["headers"]:  # noqa: SIM110 - every response comes this way
+            if name == b"origin":
+                return True
+        return False

@@ -51,7 +51,11 @@ def read_urlconf(urlconf: Any = None) -> dict[Chain, Routes]:
 
 
 def each_route(found: Iterable[Routes]) -> list[Route]:
-    routes = (route for each in found for route in each.by_method.values() or [each.otherwise])
+    routes: list[Route] = []
+    for each in found:
+        routes += each.by_method.values()
+        if each.by_method.keys() <= {"OPTIONS"}:  # a function, or a class with only `dispatch`
+            routes.append(each.otherwise)
     return list(dict.fromkeys(routes))
 
 
