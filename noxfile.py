@@ -12,7 +12,7 @@ nox.options.sessions = ["lint", "types", "tests", "docs", "build"]
 PROJECT = nox.project.load_toml()
 DISTRIBUTIONS = [Path("core"), *sorted(Path("plugins").iterdir())]
 OLD_FASTAPI = "fastapi<0.137"  # from before included routers were kept whole
-ON_FASTAPI = ["tests/adapters", "tests/plugins", "-k", "fastapi or starlette or publish"]
+ON_FASTAPI = ["tests/adapters", "tests/plugins", "-k", "fastapi or test_publishing"]
 PYTHONS = [f"3.{minor}" for minor in range(20, 10, -1)]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 _EXTRAS = {
     name: extra
     for extra, names in {
-        "breaker": "resilience on_failure",
+        "breaker": "resilience refusal_cache on_failure",
         "driver-extension": "extension",
         "driver-headers": "headers draft-06 draft-07 draft-11 draft-12",
         "openapi": "openapi contract",
@@ -15,7 +15,7 @@ _EXTRAS = {
         "redis": "redis rediss unix redis+unix "
         "redis+sentinel rediss+sentinel redis+cluster rediss+cluster",
         "sqlite": "sqlite",
-        "telemetry": "prometheus opentelemetry statsd",
+        "telemetry": "log metrics prometheus opentelemetry statsd",
     }.items()
     for name in names.split()
 }

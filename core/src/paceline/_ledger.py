@@ -11,26 +11,14 @@ from ._policy import NEVER, Charge, Policy, Receipt, Standing, costless
 
 
 class Entry:
-    """One key's state under one policy, with the outcome of its last decision.
+    """One key's state under one policy.
 
     Nothing is admitted until `not_before`, and the meter is never asked about an earlier time.
     That one field is both a lockout and the end of a queue of booked charges.
     """
 
-    __slots__ = (
-        "decided_at",
-        "due",
-        "kept",
-        "key",
-        "not_before",
-        "policy",
-        "rank",
-        "standing",
-        "state",
-    )
+    __slots__ = ("due", "kept", "key", "not_before", "policy", "rank", "refused", "state")
 
-    decided_at: int
-    standing: Standing
     due: Any
     rank: Any
     """These two are where memory storage has filed it."""
@@ -40,21 +28,28 @@ class Entry:
         self.policy = policy
         self.state = state
         self.not_before = not_before
-        self.kept = False
+        self.kept = self.refused = False
+
+    def look(self, policy: Policy, now: int, cost: int) -> Standing:
+        """The standing with nothing spent, and how long `cost` would have to wait."""
+        delay, step = max(0, self.not_before - now), policy.meter.step
+        (_, remaining, reset), _ = step(self.state, now + delay, 0)
+        wait = cost and min(delay + step(self.state, now + delay, cost)[0][0], NEVER)
+        return wait, 0 if delay else remaining, reset + delay
 
 
 class Ledger:
     """Entries by policy id and key. Its owner sees to it that one call runs at a time."""
 
-    def __init__(self, shards: int = 1) -> None:
+    def __init__(self, shard_bits: int = 0) -> None:
         # One large dict would stop a request for milliseconds each time that it is rebuilt.
-        self._shards: list[dict[str, dict[str, Entry]]] = [{} for _ in range(shards)]
-        self._shard_count = shards
+        self._shards: list[dict[str, dict[str, Entry]]] = [{} for _ in range(1 << shard_bits)]
+        self._shard_mask = (1 << shard_bits) - 1
 
     def shard_of(self, key: str) -> dict[str, dict[str, Entry]]:
-        return self._shards[hash(key) % self._shard_count]
+        return self._shards[hash(key) & self._shard_mask]
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, now: int) -> None:
         self.shard_of(entry.key).setdefault(entry.policy.id, {})[entry.key] = entry
         entry.kept = True
 
@@ -65,13 +60,13 @@ class Ledger:
         steps = []
         for key, policy, cost in charges:
             try:
-                entry = self._shards[hash(key) % self._shard_count][policy.id][key]
+                entry = self._shards[hash(key) & self._shard_mask][policy.id][key]
             except KeyError:
                 entry = Entry(key, policy)
             if entry.not_before <= now:
                 standing, state = policy.meter.step(entry.state, now, cost)
             else:
-                standing, state = _look(entry, policy, now, cost), None
+                standing, state = entry.look(policy, now, cost), None
             if standing[0] > longest and not policy.shadow:
                 longest = standing[0]
             steps.append((entry, policy, standing, state))
@@ -89,16 +84,16 @@ class Ledger:
                     if spend:
                         entry.not_before = now + wait
             elif longest:
-                standing, state = _look(entry, policy, now, 0), None
+                standing, state = entry.look(policy, now, 0), None
             elif delay and spend and state is not None:
                 entry.not_before = now
             standings.append(standing)
             if spend:
-                entry.policy, entry.standing, entry.decided_at = policy, standing, now
+                entry.policy, entry.refused = policy, standing[0] > 0
                 if state is not None:
                     entry.state = state
                     if not entry.kept:
-                        self.add(entry)
+                        self.add(entry, now)
         return Decision(not longest, charges, standings, now)
 
     def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt], now: int) -> Decision:
@@ -108,13 +103,5 @@ class Ledger:
                 entry.state, max(now, entry.not_before), cost, receipt
             )
             if entry.state is not None and not entry.kept:
-                entry.standing, entry.decided_at = _look(entry, policy, now, 0), now
-                self.add(entry)
+                self.add(entry, now)
         return self.decide(costless(charges), True, 0, now)
-
-
-def _look(entry: Entry, policy: Policy, now: int, cost: int) -> Standing:
-    delay = max(0, entry.not_before - now)
-    (_, remaining, reset), _ = policy.meter.step(entry.state, now + delay, 0)
-    wait = cost and min(delay + policy.meter.step(entry.state, now + delay, cost)[0][0], NEVER)
-    return wait, 0 if delay else remaining, reset + delay

@@ -15,14 +15,14 @@ _MOST_WORK = 256  # entries handled on behalf of one request
 _LONGEST_UNSEEN = 3600 * SECOND  # bounds the number of shelves
 _REPORT_EVERY = 60 * SECOND
 _RANKS = 64
-_SHARDS = 64
+_SHARD_BITS = 6
 
 
 class Table(Ledger):
     """A ledger that forgets. The storage holds its lock around every call."""
 
     def __init__(self, max_keys: int, log: Log) -> None:
-        super().__init__(_SHARDS)
+        super().__init__(_SHARD_BITS)
         self.size = 0
         self.sweep_at = 0
         self._max_keys = max_keys
@@ -32,11 +32,12 @@ class Table(Ledger):
         self._evicted = 0
         self._report_at = 0
 
-    def add(self, entry: Entry) -> None:
-        super().add(entry)
+    def add(self, entry: Entry, now: int) -> None:
+        super().add(entry, now)
+        _, remaining, reset = entry.look(entry.policy, now, 0)
         self.size += 1
-        entry.due = self._by_due.add(entry, _due(entry, entry.decided_at))
-        entry.rank = self._by_rank.add(entry, _rank(entry))
+        entry.due = self._by_due.add(entry, _due(reset, now))
+        entry.rank = self._by_rank.add(entry, _rank(entry, remaining))
         if self.size > self._max_keys:
             self.sweep_at = 0
 
@@ -52,7 +53,7 @@ class Table(Ledger):
 
     def sweep(self, now: int) -> None:
         """Drop idle entries, then live ones if there are still too many."""
-        finished = self._drop_idle(now) and self._evict()
+        finished = self._drop_idle(now) and self._evict(now)
         self.sweep_at = (now // SECOND + 1) * SECOND if finished else 0
         if self._evicted and now >= self._report_at:
             evicted, self._evicted, self._report_at = self._evicted, 0, now + _REPORT_EVERY
@@ -67,19 +68,20 @@ class Table(Ledger):
             entry = self._by_due.first()
             if entry is None or entry.due.number * SECOND > now:
                 return True
-            if _idle_at(entry) <= now:
+            _, _, reset = entry.look(entry.policy, now, 0)
+            if not reset:
                 self.remove(entry)
             else:
                 entry.due.leave()
-                entry.due = self._by_due.add(entry, _due(entry, now))
+                entry.due = self._by_due.add(entry, _due(reset, now))
         return False
 
-    def _evict(self) -> bool:
+    def _evict(self, now: int) -> bool:
         for _ in range(_MOST_WORK):
             entry = self._by_rank.first() if self.size > self._max_keys else None
             if entry is None:
                 return True
-            rank = _rank(entry)
+            rank = _rank(entry, entry.look(entry.policy, now, 0)[1])
             if rank <= entry.rank.number:
                 self.remove(entry)
                 self._evicted += 1
@@ -89,19 +91,13 @@ class Table(Ledger):
         return False
 
 
-def _idle_at(entry: Entry) -> int:
-    # A second's grace spares a busy key that refills fast from being made anew each time.
-    return entry.decided_at + max(entry.standing[2], SECOND)
+def _due(reset: int, now: int) -> int:
+    """The second in which to look at an entry again, a second away at least."""
+    return (now + min(max(reset, SECOND), _LONGEST_UNSEEN)) // SECOND + 1
 
 
-def _due(entry: Entry, now: int) -> int:
-    """The second in which to look at an entry again."""
-    return -(min(_idle_at(entry), now + _LONGEST_UNSEEN) // -SECOND)
-
-
-def _rank(entry: Entry) -> int:
+def _rank(entry: Entry, remaining: int) -> int:
     """How much it matters to keep an entry. The root tells small shares apart."""
-    wait, remaining, _ = entry.standing
-    if wait:
+    if entry.refused:
         return _RANKS + 1
     return int(_RANKS * sqrt(1 - remaining / (entry.policy.meter.capacity or 1)))

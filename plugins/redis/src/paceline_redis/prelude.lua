@@ -1,4 +1,4 @@
--- What every algorithm's Lua may use.
+-- What every algorithm's Lua may use, beside load_algorithm.
 
 local NEVER, MAX_DEBT = 2 ^ 53, 2e12
 
