@@ -21,8 +21,8 @@ from .._rules.loading import app_gates, configured_limiter
 from .._rules.survey import every_use
 from .findings import findings
 from .logs import Logs
-from .replay import Replay
 from .report import print_report
+from .traffic import Traffic
 
 _LOG = click.Path(exists=True, dir_okay=False, allow_dash=True)
 _BUFFER = 1 << 18
@@ -72,30 +72,29 @@ def _replayed(
     names: Sequence[str], gates: list[Gate], fields: dict[str, str], top: int
 ) -> dict[str, Any]:
     logs = Logs(fields, bool(gates[0].limiter.context.config[IpSettings].trusted_proxies))
-    replay = Replay(gates[0])
     terminal = console(stderr=True)
     with ExitStack() as stack:
         progress = stack.enter_context(
             Progress(console=terminal, transient=True, disable=not terminal.is_terminal)
         )
         files = [(name, stack.enter_context(_opened(name, progress))) for name in names]
-        replay.run(logs.hits(files))
-        if not replay.times:
+        traffic = Traffic(gates[0], logs.hits(files))
+        if not traffic.times:
             reasons = [
                 f"{each.first[0]} ({counted(each.count, 'line')} in all): {why}"
                 for why, each in logs.skipped.items()
             ]
             raise ConfigError("\n".join(["the log holds no request that can be read", *reasons]))
-        progress.add_task("Finding amounts", total=None)
-        return findings(gates, logs, replay, top)
+        progress.add_task("Deciding", total=None)
+        return findings(gates, logs, traffic, top)
 
 
 def _opened(name: str, progress: Progress) -> BufferedReader:
     raw: Any
     if name != "-" and Path(name).is_file():
-        raw = progress.open(name, "rb", description="Replaying")
+        raw = progress.open(name, "rb", description="Reading")
     else:  # a pipe, whose length is not known
-        progress.add_task("Replaying", total=None)
+        progress.add_task("Reading", total=None)
         raw = sys.stdin.buffer if name == "-" else Path(name).open("rb")  # noqa: SIM115
     return BufferedReader(raw, _BUFFER)
 

@@ -1,7 +1,7 @@
 """What a replay showed, as plain data."""
 
+import heapq
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -12,14 +12,15 @@ import attrs
 
 from paceline.adapter import Gate
 from paceline.driver import BoundRule
-from paceline.plugin import DAY, SECOND, Context
+from paceline.plugin import DAY, SECOND
 
 from .._rules.survey import every_use
 from .._rules.wording import clause_text, policy_json, rule_text
-from .amounts import Amounts
 from .logs import Logs
 from .replay import Replay
 from .tallies import Tally, beyond_a_log
+from .traffic import Traffic
+from .trials import Trials
 
 SHARES = {"99": Fraction(99, 100), "99.9": Fraction(999, 1000)}
 
@@ -27,48 +28,52 @@ _MOST_SPANS = 24
 _SPANS = [seconds * SECOND for seconds in (1, 5, 15, 60, 300, 900, 1800, 3600, 10_800, 21_600)]
 
 
-def findings(gates: Sequence[Gate], logs: Logs, replay: Replay, top: int) -> dict[str, Any]:
-    times, addresses = replay.times, replay.callers.addresses
-    context = gates[0].limiter.context
-    tallies = sorted(replay.tallies.values(), key=lambda tally: -tally.refused.total())
+def findings(gates: Sequence[Gate], logs: Logs, traffic: Traffic, top: int) -> dict[str, Any]:
+    times, algorithms = traffic.times, gates[0].limiter.context.algorithms
+    trials = {
+        tally: Trials(tally, times, algorithms[tally.policy.algorithm])
+        for tally in traffic.stacks.tallies.values()
+    }
+    replay = Replay(traffic, trials)
+    tallies = sorted(trials, key=lambda tally: -tally.refused.total())
     return {
         "requests": len(times),
-        "addresses": len({addresses[who] for who in replay.seen}),
+        "addresses": len({caller.address for caller in traffic.callers}),
         "first": _moment(times[0]),
         "last": _moment(times[-1]),
         "refused_requests": len(replay.refusal_times),
-        "refused_addresses": len({addresses[who] for who in replay.refused}),
-        "allowed_by_list": replay.listed[True],
-        "denied_by_list": replay.listed[False],
-        "rules": [_rule(tally, replay, context, top) for tally in tallies],
-        "not_exercised": _not_exercised(gates, replay),
-        "caveats": _caveats(replay),
+        "refused_addresses": len(replay.refused_addresses),
+        "allowed_by_list": traffic.allowed_by_list,
+        "denied_by_list": traffic.denied_by_list,
+        "rules": [_rule(tally, trials[tally], top) for tally in tallies],
+        "not_exercised": _not_exercised(gates, traffic),
+        "caveats": _caveats(traffic),
         "timeline": _timeline(times, replay.refusal_times),
         "skipped": [{"reason": why, **attrs.asdict(each)} for why, each in logs.skipped.items()],
     }
 
 
-def _rule(tally: Tally, replay: Replay, context: Context, top: int) -> dict[str, Any]:
-    policy = tally.policy
-    refused = Counter[str]()
-    for who, count in tally.refused.items():
-        refused[replay.callers.name(who, policy.by)] += count
-    amounts = None if tally.is_shared else Amounts(tally, context.algorithms[policy.algorithm])
+def _rule(tally: Tally, trials: Trials, top: int) -> dict[str, Any]:
+    amounts: dict[str, int | None] = dict.fromkeys(SHARES)
+    amount: int | None = None if tally.is_shared else 1
+    for text, share in SHARES.items():
+        amount = amounts[text] = amount and trials.amount_for(share, at_least=amount)
+    most = heapq.nsmallest(top, tally.refused.items(), key=lambda item: (-item[1], item[0]))
     return {
-        "rule": rule_text(policy),
-        **policy_json(policy),
+        "rule": rule_text(tally.policy),
+        **policy_json(tally.policy),
         "route": tally.route,
-        "requests": sum(sum(map(len, times.values())) for times in tally.demand.values()),
-        "callers": amounts and amounts.callers,
-        "refused_requests": refused.total(),
-        "refused_callers": len(refused),
-        "most_refused": [{"caller": name, "refused": n} for name, n in refused.most_common(top)],
-        "amounts": {text: amounts and amounts.for_share(share) for text, share in SHARES.items()},
+        "requests": sum(sum(map(len, asked.values())) for asked in tally.demand.values()),
+        "callers": None if tally.is_shared else len(trials.keys),
+        "refused_requests": tally.refused.total(),
+        "refused_callers": len(tally.refused),
+        "most_refused": [{"caller": name, "refused": count} for name, count in most],
+        "amounts": amounts,
     }
 
 
-def _not_exercised(gates: Sequence[Gate], replay: Replay) -> dict[str, str]:
-    met = {identity for identity, _ in replay.tallies}
+def _not_exercised(gates: Sequence[Gate], traffic: Traffic) -> dict[str, str]:
+    met = {identity for identity, _ in traffic.stacks.tallies}
     reasons: dict[str, str] = {}
     for gate in gates:
         for place, use in every_use(gate):
@@ -84,19 +89,19 @@ def _not_exercised(gates: Sequence[Gate], replay: Replay) -> dict[str, str]:
     return reasons
 
 
-def _caveats(replay: Replay) -> list[str]:
-    policies = [tally.policy for tally in replay.tallies.values()]
+def _caveats(traffic: Traffic) -> list[str]:
+    policies = [tally.policy for tally in traffic.stacks.tallies.values()]
     caveats = []
     by_user = any("user" in policy.by.split("+") for policy in policies)
-    if by_user and not any(user for _, user, _ in replay.seen):
+    if by_user and not any(caller.user for caller in traffic.callers):
         caveats.append("The log names no user, so rules by user counted addresses.")
     brief = any(policy.rate.window <= SECOND for policy in policies)
-    if brief and not any(time % SECOND for time in replay.times):
+    if brief and not any(time % SECOND for time in traffic.times):
         caveats.append(
             "The log's times are whole seconds, so rules with a window of a second or less saw "
             "each second's requests at once."
         )
-    if replay.lacked_status:
+    if traffic.stacks.lacked_status:
         caveats.append("Requests with no status in the log counted for rules with count_if.")
     return caveats
 

@@ -1,107 +1,72 @@
-"""Deciding logged requests with a gate's rules, in a ledger of their own that forgets nothing."""
+"""Deciding a log's requests in order, in a ledger of their own that forgets nothing."""
 
-from collections.abc import Iterable
-from functools import cache, lru_cache
-from typing import TypeAlias
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 
-from paceline import Decision
-from paceline.adapter import Gate, awaited, without_loop
-from paceline.driver import BoundRule
-from paceline.inspection import Plan, merged
-from paceline.plugin import Ledger, Policy, Receipt
+import attrs
 
-from .._rules.router import MISSING, Router
-from .._rules.survey import identity_of
-from .callers import Callers, Memo
-from .fields import Hit, Who
-from .tallies import Spending, Tally, Times, beyond_a_log
+from paceline.plugin import Charge, Ledger, Policy, Receipt
 
-_Stack: TypeAlias = list[tuple[Memo[Who, str], Policy, int, Times]]
-"""For each rule of a request: the callers' keys, the policy, the cost, and where to note it."""
-
-_CACHED_PATHS = 1 << 16
+from .tallies import Tally
+from .traffic import Caller, Traffic
+from .trials import Trials
 
 
 class Replay:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
-        self._router = Router(gate.routes or ())
-        self._ledger = Ledger()
-        self._stack_at = lru_cache(_CACHED_PATHS)(self._find_stack)
-        self._stack_of = cache(self._lay_out)
+    """Fills in whom each rule refuses.
+
+    A key that its rule would admit even if no other rule refused anything cannot change any
+    decision. Most keys are such, and are left out.
+    """
+
+    def __init__(self, traffic: Traffic, trials: Mapping[Tally, Trials]) -> None:
+        self._charges = defaultdict[int, list[Charge]](list)
         self._tally_of: dict[Policy, Tally] = {}
-        self.callers = Callers(gate.limiter.context, gate.plan(MISSING, "GET", "/")[1])
-        self.tallies: dict[object, Tally] = {}
-        self.seen: dict[Who, Who] = {}
-        self.times: list[int] = []
+        self._handed_back: set[Policy] = set()
         self.refusal_times: list[int] = []
-        self.refused: set[Who] = set()
-        self.listed = {True: 0, False: 0}
-        self.lacked_status = False
+        self.refused_addresses: set[str] = set()
 
-    def run(self, hits: Iterable[Hit]) -> None:
-        stack_at, decide, listed = self._stack_at, self._ledger.decide, self.callers.listed
-        same, note_time = self.seen.setdefault, self.times.append
-        for now, who, method, path, status in hits:
-            note_time(now)
-            who = same(who, who)  # one object for each caller makes every later look-up quick
-            if listed is not None and (allowed := listed[who]) is not None:
-                self.listed[allowed] += 1
-                continue
-            stack, uncounted = stack_at(method, path, status)
-            charges = []
-            for keys, policy, cost, times in stack:
-                key = keys[who]
-                times[key].append(now)
-                charges.append((key, policy, cost))
-            if not charges:
-                continue
-            decision = decide(charges, True, 0, now)
-            for standing in decision.standings:
-                if standing[0]:
-                    self._note_refusal(decision, who)
-                    break
-            if uncounted and decision.allowed:
-                self._hand_back(decision, uncounted)
+        ids = Counter(tally.policy.id for tally in trials if tally.policy.by != "route")
+        for tally, its in trials.items():
+            alone = ids[tally.policy.id] <= 1  # two amounts under one name share their state
+            at_risk = its.refused_keys(tally.policy.meter, its.keys) if alone else its.keys
+            self._enter(tally, set(at_risk))
+        refusers = self._decide(traffic.times)
+        for caller, numbers in traffic.callers.items():
+            if refusals := list(filter(None, map(refusers.get, numbers))):
+                self._note(caller, Counter(refusals))
 
-    def _find_stack(self, method: str, path: str, status: int) -> tuple[_Stack, set[Policy]]:
-        route, plan = self._gate.plan(self._router.find(method, path), method, path)
-        return self._stack_of(route, plan, status)
-
-    def _lay_out(self, route: str | None, plan: Plan, status: int) -> tuple[_Stack, set[Policy]]:
-        rules = {
-            rule.policy: rule
-            for rule in plan
-            if isinstance(rule, BoundRule) and not beyond_a_log(rule)
-        }
-        stack, uncounted = [], set()
-        # Rules with one id have one `by`, and so one key.
-        for _, policy, cost in merged([("", each.policy, each.cost) for each in rules.values()]):
-            scope = route if "route" in policy.by.split("+") else None
-            tally = self.tallies.setdefault((identity_of(policy), scope), Tally(policy, scope))
+    def _enter(self, tally: Tally, keys: set[str]) -> None:
+        for (cost, stays, lockout), asked in tally.demand.items():
+            policy = attrs.evolve(tally.policy, lockout=lockout)
             self._tally_of[policy] = tally
-            if not self._counts(policy, status):
-                uncounted.add(policy)
-            times = tally.demand[Spending(cost, policy not in uncounted)]
-            stack.append((self.callers.keys(rules[policy], route), policy, cost, times))
-        return stack, uncounted
+            if not stays:
+                self._handed_back.add(policy)
+            for key in keys & asked.keys():
+                charge = key, policy, cost
+                for number in asked[key]:
+                    self._charges[number].append(charge)
 
-    def _counts(self, policy: Policy, status: int) -> bool:
-        if policy.count_if is None:
-            return True
-        self.lacked_status |= not status
-        return not status or bool(without_loop(awaited(policy.count_if(status))))
+    def _decide(self, times: list[int]) -> dict[int, tuple[Policy, ...]]:
+        """Return the policies that had no room, for each request that met any."""
+        ledger = Ledger()
+        refusers: dict[int, tuple[Policy, ...]] = {}
+        for number in sorted(self._charges):
+            charges, now = self._charges.pop(number), times[number]
+            decision = ledger.decide(charges, True, 0, now)
+            if not decision.allowed:
+                self.refusal_times.append(now)
+            for position, (wait, _, reset) in enumerate(decision.standings):
+                key, policy, cost = charges[position]
+                if wait:
+                    refusers[number] = (*refusers.get(number, ()), policy)
+                elif policy in self._handed_back and decision.allowed:
+                    ledger.settle([(key, policy, 0)], [Receipt(cost, now, now + reset)], now)
+        return refusers
 
-    def _note_refusal(self, decision: Decision, who: Who) -> None:
-        if not decision.allowed:
-            self.refusal_times.append(decision.now)
-            self.refused.add(who)
-        for (_, policy, _), (wait, _, _) in zip(decision.charges, decision.standings, strict=True):
-            if wait:
-                self._tally_of[policy].refused[who] += 1
-
-    def _hand_back(self, decision: Decision, uncounted: set[Policy]) -> None:
-        now, pairs = decision.now, zip(decision.charges, decision.standings, strict=True)
-        for (key, policy, cost), (wait, _, reset) in pairs:
-            if policy in uncounted and not wait:
-                self._ledger.settle([(key, policy, 0)], [Receipt(cost, now, now + reset)], now)
+    def _note(self, caller: Caller, refusals: Counter[tuple[Policy, ...]]) -> None:
+        for policies, count in refusals.items():
+            for policy in policies:
+                self._tally_of[policy].refused[caller.name(policy.by)] += count
+                if not policy.shadow:
+                    self.refused_addresses.add(caller.address)

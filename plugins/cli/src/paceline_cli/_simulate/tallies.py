@@ -1,4 +1,4 @@
-"""What each rule met in a replay."""
+"""What each rule met in a log. Requests are known by their numbers, in order of time."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple, TypeAlias
@@ -9,8 +9,6 @@ from paceline.driver import BoundRule
 from paceline.inspection import Clause
 from paceline.plugin import Policy
 
-from .fields import Who
-
 _LOGGED = {"ip", "user", "route", "global"}
 
 
@@ -18,18 +16,20 @@ class Spending(NamedTuple):
     cost: int
     stays: bool
     """False where `count_if` hands it back."""
+    lockout: int
 
 
-Times: TypeAlias = defaultdict[str, list[int]]
-"""When each key asked, whether it was admitted or not."""
+Asked: TypeAlias = defaultdict[str, list[int]]
+"""The requests of each key, whether they were admitted or not."""
 
 
 @attrs.define(eq=False)
 class Tally:
     policy: Policy
     route: str | None
-    demand: dict[Spending, Times] = attrs.field(factory=lambda: defaultdict(_no_times))
-    refused: Counter[Who] = attrs.field(factory=Counter)
+    demand: dict[Spending, Asked] = attrs.field(factory=dict)
+    refused: Counter[str] = attrs.field(factory=Counter)
+    """By the caller's name."""
 
     @property
     def is_shared(self) -> bool:
@@ -47,7 +47,3 @@ def beyond_a_log(clause: Clause) -> str | None:
     if unlogged := set(clause.policy.by.split("+")) - _LOGGED:
         return f"a log does not hold {', '.join(sorted(unlogged))}"
     return None
-
-
-def _no_times() -> Times:
-    return defaultdict(list)

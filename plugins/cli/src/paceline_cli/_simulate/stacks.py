@@ -1,0 +1,73 @@
+"""The rules that a gate gives a logged request, laid out once for all requests like it."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import attrs
+
+from paceline import Request
+from paceline.adapter import Gate, awaited, without_loop
+from paceline.driver import BoundRule
+from paceline.inspection import Plan, merged
+from paceline.plugin import Policy
+
+from .._rules.router import Router
+from .._rules.survey import identity_of
+from .tallies import Asked, Spending, Tally, beyond_a_log
+
+_CACHED_PATHS = 1 << 16
+
+
+class Lane(NamedTuple):
+    key_of: Callable[[Request], str]
+    sharing: str
+    """Equal for rules that make equal keys."""
+    asked: Asked
+
+
+@attrs.frozen(eq=False)
+class Stack:
+    route: str | None
+    lanes: list[Lane]
+
+
+class Stacks:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._router = Router(gate.routes or ())
+        self._by_status = cache(self._lay_out)
+        self.at = lru_cache(_CACHED_PATHS)(self._find)
+        """From a method and a path to a function from the status to the stack."""
+        self.tallies: dict[tuple[object, str | None], Tally] = {}
+        self.lacked_status = False
+
+    def _find(self, method: str, path: str) -> Callable[[int], Stack]:
+        return self._by_status(*self._gate.plan(self._router.find(method, path), method, path))
+
+    def _lay_out(self, route: str | None, plan: Plan) -> Callable[[int], Stack]:
+        bound = (each for each in plan if isinstance(each, BoundRule) and not beyond_a_log(each))
+        rules = {rule.policy: rule for rule in bound}
+        # Rules with one id have one `by`, and so one key.
+        charges = merged([("", policy, rule.cost) for policy, rule in rules.items()])
+
+        @cache
+        def stack_for(*stays: bool) -> Stack:
+            pairs = zip(charges, stays, strict=True)
+            return Stack(route, [self._lane(rules[p], route, cost, s) for (_, p, cost), s in pairs])
+
+        return cache(lambda status: stack_for(*(self._counts(p, status) for _, p, _ in charges)))
+
+    def _lane(self, rule: BoundRule, route: str | None, cost: int, stays: bool) -> Lane:
+        policy = rule.policy
+        scope = route if "route" in policy.by.split("+") else None
+        tally = self.tallies.setdefault((identity_of(policy), scope), Tally(policy, scope))
+        asked = tally.demand.setdefault(Spending(cost, stays, policy.lockout), defaultdict(list))
+        return Lane(rule.key_of, f"{policy.by} {scope}", asked)
+
+    def _counts(self, policy: Policy, status: int) -> bool:
+        if policy.count_if is None:
+            return True
+        self.lacked_status |= not status
+        return not status or bool(without_loop(awaited(policy.count_if(status))))

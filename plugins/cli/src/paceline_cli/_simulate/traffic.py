@@ -1,0 +1,72 @@
+"""A log's requests, sorted to the callers, keys and rules that they would meet."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from paceline import Request
+from paceline.adapter import Gate
+from paceline.inspection import CallerList, IpSettings
+
+from .._rules.router import MISSING
+from .fields import Hit, Who
+from .stacks import Stack, Stacks
+
+
+class Caller(NamedTuple):
+    address: str
+    """As the limiter keys it: a network for IPv6, and hashed if `hash_ips` says so."""
+    user: str | None
+
+    def name(self, by: str) -> str:
+        parts = by.split("+")
+        if not (self.user and "user" in parts):
+            return self.address
+        return f"user {self.user} at {self.address}" if "ip" in parts else f"user {self.user}"
+
+
+class Traffic:
+    def __init__(self, gate: Gate, hits: Iterable[Hit]) -> None:
+        context, (_, plan) = gate.limiter.context, gate.plan(MISSING, "GET", "/")
+        self._header = context.config[IpSettings].header
+        self._address_of = context.key_resolvers["ip"]
+        self._lists = [clause for clause in plan if isinstance(clause, CallerList)]
+        self.stacks = Stacks(gate)
+        self.times: list[int] = []
+        self.callers: dict[Caller, list[int]] = {}
+        """With the numbers of their requests."""
+        self.allowed_by_list = self.denied_by_list = 0
+
+        met: list[Stack] = []
+        numbers_of = defaultdict[Who, list[int]](list)
+        stack_at, note_time, note_stack = self.stacks.at, self.times.append, met.append
+        for number, (time, who, method, path, status) in enumerate(hits):
+            note_time(time)
+            note_stack(stack_at(method, path)(status))
+            numbers_of[who].append(number)
+        # Caller by caller, so that each address is parsed once and each key is made once.
+        while numbers_of:
+            self._sort(*numbers_of.popitem(), met)
+
+    def _sort(self, who: Who, numbers: list[int], met: list[Stack]) -> None:
+        peer, user, forwarded = who
+        headers = [(self._header, forwarded)] if forwarded else ()
+        request = Request(peer=None if peer == "unix:" else peer, user=user, headers=headers)
+        caller = Caller(self._address_of(request) or "", user)
+        self.callers.setdefault(caller, []).extend(numbers)
+        if verdicts := [each.allows for each in self._lists if each.holds(request)]:
+            if all(verdicts):
+                self.allowed_by_list += len(numbers)
+            else:
+                self.denied_by_list += len(numbers)
+            return
+        by_stack = defaultdict(list)
+        for number in numbers:
+            by_stack[met[number]].append(number)
+        keys: dict[str, str] = {}
+        for stack, some in by_stack.items():
+            request.route = stack.route
+            for key_of, sharing, asked in stack.lanes:
+                if sharing not in keys:
+                    keys[sharing] = key_of(request)
+                asked[keys[sharing]] += some
