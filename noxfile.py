@@ -13,6 +13,7 @@ PROJECT = nox.project.load_toml()
 DISTRIBUTIONS = [Path("core"), *sorted(Path("plugins").iterdir())]
 OLD_FASTAPI = "fastapi<0.137"  # from before included routers were kept whole
 ON_FASTAPI = ["tests/adapters", "tests/plugins", "-k", "fastapi or test_publishing"]
+PYTEST = ["pytest", "--numprocesses=2", "--dist=loadfile"]
 PYTHONS = [f"3.{minor}" for minor in range(20, 10, -1)]
 
 
@@ -55,25 +56,25 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests, then those that involve FastAPI again on an old one."""
     install(session, *group("tests"))
-    session.run("pytest", *session.posargs)
+    session.run(*PYTEST, *session.posargs)
     if not session.posargs:
         older = session.create_tmp()
         session.install("--no-deps", "--upgrade", "--target", older, OLD_FASTAPI)
-        session.run("pytest", *ON_FASTAPI, env={"PYTHONPATH": str(Path(older).resolve())})
+        session.run(*PYTEST, *ON_FASTAPI, env={"PYTHONPATH": str(Path(older).resolve())})
 
 
 @nox.session
 def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest redis-py and frameworks that the plugins allow."""
     install(session, *group("tests"), *group("oldest"))
-    session.run("pytest", *session.posargs)
+    session.run(*PYTEST, *session.posargs)
 
 
 @nox.session(python=next((each for each in PYTHONS if shutil.which(f"python{each}")), None))
 def newest(session: nox.Session) -> None:
     """Run the tests on the newest Python at hand."""
     install(session, *group("tests"))
-    session.run("pytest", *session.posargs)
+    session.run(*PYTEST, *session.posargs)
 
 
 @nox.session

@@ -14,7 +14,10 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs/examples"
-NAMES = ["paceline", *(f"paceline_{each.name.replace('-', '_')}" for each in ROOT.glob("plugins/*"))]
+NAMES = [
+    "paceline",
+    *(f"paceline_{each.name.replace('-', '_')}" for each in ROOT.glob("plugins/*")),
+]
 
 pytestmark = pytest.mark.timeout(300)
 

@@ -50,21 +50,26 @@ class Decision:
         return not self.allowed
 
     @property
+    def enforced(self) -> bool:
+        """Whether any rule applied that is not a shadow."""
+        for _, policy, _ in self.charges:  # noqa: SIM110 - every response comes this way
+            if not policy.shadow:
+                return True
+        return False
+
+    @property
     def limit(self) -> int | None:
         """The size of the whole allowance: the rule's burst if it has one, else its amount."""
-        binding = self._binding()
-        return binding[0].meter.capacity if binding else None
+        return self.binding()[0].meter.capacity if self.enforced else None
 
     @property
     def remaining(self) -> int | None:
-        binding = self._binding()
-        return binding[1][1] if binding else None
+        return self.binding()[1][1] if self.enforced else None
 
     @property
     def reset_after(self) -> float:
         """Seconds until the allowance is whole."""
-        binding = self._binding()
-        return binding[1][2] / SECOND if binding else 0.0
+        return self.binding()[1][2] / SECOND if self.enforced else 0.0
 
     @property
     def retry_after(self) -> float:
@@ -89,15 +94,10 @@ class Decision:
         ]
 
     def binding(self) -> tuple[Policy, Standing]:
-        """Return the binding rule and its standing. Some rule must have applied."""
-        binding = self._binding()
-        assert binding is not None
-        return binding
-
-    def _binding(self) -> tuple[Policy, Standing] | None:
-        if len(self.standings) == 1 and not (policy := self.charges[0][1]).shadow:
-            return policy, self.standings[0]
-        return max(self._enforced(), key=_tightness, default=None)
+        """Return the binding rule and its standing. The decision must be `enforced`."""
+        if len(self.standings) == 1:
+            return self.charges[0][1], self.standings[0]
+        return max(self._enforced(), key=_tightness)
 
     def _enforced(self) -> list[tuple[Policy, Standing]]:
         pairs = zip(self.charges, self.standings, strict=True)

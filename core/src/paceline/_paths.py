@@ -1,7 +1,8 @@
 """Finding the templates that might match a path, however many templates there are."""
 
 import re
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -19,6 +20,31 @@ class _Node:
         self.open_ended: list[int] = []
 
 
+class _State:
+    """Every node that a path could have reached so far, so that a segment is one lookup."""
+
+    __slots__ = ("found", "nodes", "onward", "open_ended", "otherwise")
+
+    onward: "dict[str, _State] | None"
+    otherwise: "_State"
+
+    def __init__(self, nodes: list[_Node], open_ended: list[int], values: list[Any]) -> None:
+        self.nodes, self.open_ended, self.onward = nodes, open_ended, None
+        ending = [position for node in nodes for position in node.ending]
+        self.found = [values[position] for position in sorted(open_ended + ending)]
+
+    def explore(self, values: list[Any]) -> "dict[str, _State]":
+        passed = self.open_ended + [position for node in self.nodes for position in node.open_ended]
+        anything = [node.any_segment for node in self.nodes if node.any_segment]
+        by_text: dict[str, list[_Node]] = {}
+        for node in self.nodes:
+            for text, child in node.literals.items():
+                by_text.setdefault(text, [*anything]).append(child)
+        self.otherwise = _State(anything, passed, values) if self.nodes else self
+        self.onward = {text: _State(nodes, passed, values) for text, nodes in by_text.items()}
+        return self.onward
+
+
 class PathIndex(Generic[T]):
     """A trie of templates such as `/users/{id}` and `/files/*`.
 
@@ -28,10 +54,12 @@ class PathIndex(Generic[T]):
     def __init__(self) -> None:
         self._root = _Node()
         self._values: list[T] = []
+        self._start = _State([self._root], [], self._values)
 
     def add(self, template: str, value: T) -> None:
         position = len(self._values)
         self._values.append(value)
+        self._start.onward = None
         node = self._root
         for segment in template.removesuffix("\n").split("/"):
             literal = _WITHIN_SEGMENT.sub("", segment)
@@ -44,23 +72,11 @@ class PathIndex(Generic[T]):
                 node.any_segment = node = node.any_segment or _Node()
         node.ending.append(position)
 
-    def candidates(self, path: str) -> list[T]:
+    def candidates(self, path: str) -> Sequence[T]:
         """Return the values whose templates might match, in the order that they were added."""
-        positions: list[int] = []
-        nodes = [self._root]
+        state = self._start
         # A router whose patterns end in `$` lets a final newline through.
         for segment in path.removesuffix("\n").split("/"):
-            children = []
-            for node in nodes:
-                positions += node.open_ended
-                if segment in node.literals:
-                    children.append(node.literals[segment])
-                if node.any_segment:
-                    children.append(node.any_segment)
-            nodes = children
-            if not nodes:
-                break
-        for node in nodes:
-            positions += node.ending
-        positions.sort()
-        return [self._values[position] for position in positions]
+            onward = state.explore(self._values) if state.onward is None else state.onward
+            state = onward.get(segment, state.otherwise)
+        return state.found

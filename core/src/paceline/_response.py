@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from functools import lru_cache
 from http import HTTPStatus
 from typing import TYPE_CHECKING, NamedTuple
 
 from ._config.settings import ResponseSettings
 from ._decision import Decision
 from ._drivers import HeaderStyle
-from ._policy import NEVER
+from ._policy import NEVER, Policy
 from ._rate import SECOND, seconds_text
 from ._request import Request
 
@@ -29,13 +30,22 @@ class Refusal(NamedTuple):
 def x_ratelimit(decision: Decision) -> list[tuple[str, str]]:
     """The `X-RateLimit-*` headers, for the binding rule."""
     policy, (_, remaining, reset) = decision.binding()
-    amount, window = policy.rate
+    limit, described = _constant_headers(policy)
     return [
-        ("X-RateLimit-Limit", str(policy.meter.capacity)),
-        ("X-RateLimit-Remaining", str(remaining)),
-        ("X-RateLimit-Reset", str(_whole_seconds(decision.now + reset))),
-        ("X-RateLimit-Policy", f"{amount};w={seconds_text(window)}"),
+        limit,
+        ("X-RateLimit-Remaining", f"{remaining}"),
+        ("X-RateLimit-Reset", f"{_whole_seconds(decision.now + reset)}"),
+        described,
     ]
+
+
+@lru_cache(maxsize=4096)
+def _constant_headers(policy: Policy) -> tuple[tuple[str, str], tuple[str, str]]:
+    amount, window = policy.rate
+    return (
+        ("X-RateLimit-Limit", str(policy.meter.capacity)),
+        ("X-RateLimit-Policy", f"{amount};w={seconds_text(window)}"),
+    )
 
 
 class Responder:
@@ -63,7 +73,7 @@ class Responder:
         if decision is not None:
             if decision.refusal_status == _DENIED:  # there is no allowance to tell of
                 return [("Cache-Control", "no-store")]
-            if _is_silent(decision):
+            if not decision.enforced:  # callers are told nothing of shadows
                 decision = None
         headers: list[tuple[str, str]] = []
         for relay in self._header_relays:
@@ -86,12 +96,6 @@ class Responder:
         if members and decision.refusal_status != _DENIED:
             return _problem(decision.refusal_status, self._message, members)
         return self._refusals[decision.refusal_status]
-
-
-def _is_silent(decision: Decision) -> bool:
-    """Whether no rule applied, or only shadows, of which callers are told nothing."""
-    charges = decision.charges
-    return not charges or (charges[0][1].shadow and decision.limit is None)
 
 
 def _first_of_each_name(headers: list[tuple[str, str]]) -> list[tuple[str, str]]:

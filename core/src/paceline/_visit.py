@@ -48,18 +48,6 @@ class Visit:
                 return only
         return joined(list(self._phases)) if self._phases else None
 
-    @property
-    def shown(self) -> Decision | None:
-        """The decision without its shadow rules; None if that leaves nothing."""
-        decision = self.decision
-        if decision is None:
-            return None
-        for _, policy, _ in decision.charges:
-            if policy.shadow:
-                enforced = [charge for charge in decision.charges if not charge[1].shadow]
-                return joined([decision], enforced) if enforced else None
-        return decision
-
     async def gather(self, plan: Sequence[Clause]) -> None:
         """Work out the charges of a plan. What cannot be known yet is left in `waiting`."""
         request, gathered, waiting = self.request, [*self.gathered], []

@@ -94,7 +94,9 @@ class Exchange(Admission):
 
     def headers(self, sent: Mapping[str, str]) -> list[tuple[str, str]]:
         """The headers to add to a response. Only `EXPOSE_HEADERS` may repeat one of the app's."""
-        added = [] if self._nested else self._side.responder.headers(self.shown, self.request, sent)
+        added = (
+            [] if self._nested else self._side.responder.headers(self.decision, self.request, sent)
+        )
         for name, _ in added:
             if name.lower() in sent:
                 added = [header for header in added if header[0].lower() not in sent]

@@ -1,7 +1,5 @@
 """Paceline for any ASGI app. `AsgiExchange` and `ScopeRequest` are for building adapters on."""
 
-from paceline.adapter import UserSource
-
 from ._exchange import AsgiExchange, OnRefusal
 from ._middleware import RateLimitMiddleware, acheck, check, get_decision
 from ._request import ScopeRequest
@@ -11,7 +9,6 @@ __all__ = [
     "OnRefusal",
     "RateLimitMiddleware",
     "ScopeRequest",
-    "UserSource",
     "acheck",
     "check",
     "get_decision",

@@ -1,6 +1,7 @@
 """One request and its response, between an ASGI app and its server."""
 
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from paceline import Decision, RateLimited
@@ -116,7 +117,12 @@ class AsgiExchange(Exchange):
     def _add_headers(self, start: Message, sent: dict[str, str]) -> None:
         headers = start["headers"]
         for name, value in self.headers(sent):
-            headers.append((name.lower().encode(), value.encode()))
+            headers.append((_as_sent(name), value.encode()))
+
+
+@lru_cache(maxsize=256)
+def _as_sent(name: str) -> bytes:
+    return name.lower().encode()
 
 
 def _opened(start: Message) -> tuple[Message, dict[str, str]]:

@@ -5,8 +5,7 @@ from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from paceline.adapter import EXCHANGE_KEY, Gate, Route, Site, UserSource
-from paceline_asgi import OnRefusal
+from paceline.adapter import EXCHANGE_KEY, Route, Site
 
 from ._checkpoint import add_checkpoint
 from ._exchange import AppExchange
@@ -21,11 +20,9 @@ class Edge:
 
     app: ASGIApp
 
-    def __init__(
-        self, owner: Starlette, gate: Gate, user: UserSource | None, on_refusal: OnRefusal | None
-    ) -> None:
+    def __init__(self, owner: Starlette, site: Site) -> None:
         self._owner = owner
-        self._site = Site(gate._limiter, gate, user, on_refusal)
+        self._site = site
         self._trees: dict[str, Tree] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

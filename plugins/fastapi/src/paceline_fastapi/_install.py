@@ -4,7 +4,7 @@ from starlette.applications import Starlette
 from starlette.types import ASGIApp
 
 from paceline import ConfigError, Limiter
-from paceline.adapter import Gate, Rules, UserSource
+from paceline.adapter import Gate, Rules, Site, UserSource
 from paceline_asgi import OnRefusal
 
 from ._edge import EDGE_ATTRIBUTE, Edge
@@ -35,7 +35,7 @@ def install(
     if app.middleware_stack is not None:
         raise ConfigError("install the limiter before the app starts, not in its lifespan")
     gate = Gate(limiter, rules)
-    edge = Edge(app, gate, user, on_refusal)
+    edge = Edge(app, Site(limiter, gate, user, on_refusal))
     setattr(app, EDGE_ATTRIBUTE, edge)
     publisher = Publisher(edge, gate, own_body=on_refusal is not None)
     publisher.attach(app)
