@@ -35,7 +35,13 @@ def inspect(query: Query, as_json: bool) -> None:
         _print_standings(held)
         verdict = "Blocked." if blocked else f"Not blocked by {counted(len(held), 'rule')}."
         print_line(verdict, "red" if blocked else "green")
-        _print_notes(lists, unseen, query)
+        _print_notes(lists, unseen)
+        if query.caller.key is not None and not query.rules:
+            print_line("A rate that the app's code gives with the key is seen only with --rule.")
+        if query.caller.makes_requests and not query.app:
+            print_line(
+                "Rules in code, and counts for an app's own routes, are seen only with --app."
+            )
     if blocked:
         raise SystemExit(1)
 
@@ -71,7 +77,7 @@ def clear(query: Query, as_json: bool) -> None:
     for each in left:
         whose = each.allowance.owner or "everyone"
         print_line(f"Still blocked by {rule_text(each.allowance.policy)}, for {whose}.", "red")
-    _print_notes(lists, unseen, None)
+    _print_notes(lists, unseen)
 
 
 def _lists(cases: Sequence[Case]) -> list[str]:
@@ -117,10 +123,8 @@ def _state(held: Held) -> str:
     return f"whole in {wait_text(held.reset)}"
 
 
-def _print_notes(lists: list[str], unseen: dict[str, str], query: Query | None) -> None:
+def _print_notes(lists: list[str], unseen: dict[str, str]) -> None:
     for label in lists:
         print_line(f"The caller is in {label}, which only the configuration can change.", "yellow")
     for rule, why in unseen.items():
         print_line(f"{rule}: {why}.", "yellow")
-    if query and not (query.app or query.rules):
-        print_line("Rules that are written in code are seen only with --app MODULE:APP.")

@@ -9,6 +9,8 @@ from pkgutil import resolve_name
 from typing import Any
 from wsgiref.util import setup_testing_defaults
 
+import click
+
 from paceline import ConfigError, Limiter
 from paceline.adapter import Gate
 
@@ -48,18 +50,26 @@ def gates_of(name: str, built: list[Gate]) -> list[Gate]:
 def _started(app: Any, built: list[Gate]) -> list[Gate]:
     if isinstance(app, Limiter):
         return [Gate(app)]
+    if not _is_app(app):
+        return []
     if hasattr(app, "build_middleware_stack"):  # Starlette puts that off until it is called
         app.middleware_stack = app.middleware_stack or app.build_middleware_stack()
     waiting = [gate for gate in built if not gate.reported]
     for gate in waiting:
         gate.routes = None  # it may have seen only some, and may belong to another app
-    outermost = _knock(app, built) if waiting and _is_app(app) else None
-    started = [gate for gate in reversed(built) if gate.routes is not None] if callable(app) else []
+    outermost = _knock(app, built) if waiting else None
+    started = [gate for gate in reversed(built) if gate.routes is not None or gate is outermost]
+    if started and len(started) < len(built):
+        click.echo(
+            "Some other app has a limiter too, and is left out unless you name it.", err=True
+        )
     return sorted(started, key=lambda gate: gate is not outermost)
 
 
 def _is_app(app: Any) -> bool:
-    return callable(app) and len(inspect.signature(app).parameters) >= 2
+    """Tell an ASGI or WSGI app from a factory."""
+    parameters = inspect.signature(app).parameters.values() if callable(app) else ()
+    return sum(each.default is each.empty for each in parameters) >= 2
 
 
 def _knock(app: Any, gates: list[Gate]) -> Gate | None:

@@ -7,8 +7,8 @@ from .fields import ADDRESS, Hit, Unreadable, app_path, microseconds
 
 _QUOTED = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _HEAD = (
-    r"(?:[\w.-]++:\d++ (?=[\d\[]|[a-fA-F]*:))??"  # Apache's vhost_combined
-    rf"({ADDRESS}) \S++ ([^\[]*) \[([^\]]*+)\] "
+    r"(?:[\w.-]++:\d++ (?!- ))?"  # Apache's vhost_combined
+    rf"({ADDRESS}) \S++ (.*?) \[([^\[\]]*+)\] "
 )
 _REQUEST = r'"([A-Za-z_-]++) ([^ "\\]*+(?:\\.[^ "\\]*+)*+)(?: HTTP/[\d.]++)?" (\d{3})\b'
 _FORWARDED = rf'(?: \S++ "{_QUOTED}" "{_QUOTED}" "([^"]*+)")?'  # as in nginx's `main`
@@ -28,7 +28,7 @@ class CommonFormat:
         if "\\" in line:
             user, target = _unescaped(user), _unescaped(target)
         # Apache writes a name that is given but empty as two quotes.
-        who = peer, None if user in ("-", '""') else user, forwarded
+        who = peer, None if user in ("-", '""') else user, forwarded or None
         return microseconds(stamp), who, intern(method.upper()), app_path(target), int(status)
 
 

@@ -106,7 +106,7 @@ def _caveats(traffic: Traffic) -> list[str]:
     return caveats
 
 
-def _timeline(times: list[int], refusals: list[int]) -> list[dict[str, Any]]:
+def _timeline(times: Sequence[int], refusals: Sequence[int]) -> list[dict[str, Any]]:
     length = times[-1] - times[0]
     days = (length // (_MOST_SPANS * DAY) + 1) * DAY
     span = next((span for span in _SPANS if length < span * _MOST_SPANS), days)

@@ -13,7 +13,8 @@ from .fields import ADDRESS, Hit, Unreadable, app_path, microseconds
 
 FIELDS = {
     "time": "msec StartUTC time_iso8601 time_local @timestamp timestamp time ts",
-    "address": "remote_addr request.remote_ip ClientHost client.ip client_ip remote_ip ip",
+    "address": "remote_addr request.client_ip request.remote_ip ClientHost client.ip client_ip "
+    "remote_ip ip",
     "method": "request_method request.method RequestMethod http.request.method method request",
     "path": "request_uri request.uri RequestPath url.path url.original uri path url request",
     "status": "status DownstreamStatus http.response.status_code status_code",

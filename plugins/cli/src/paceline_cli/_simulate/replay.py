@@ -1,7 +1,7 @@
 """Deciding a log's requests in order, in a ledger of their own that forgets nothing."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -26,9 +26,10 @@ class Replay:
         self.refusal_times: list[int] = []
         self.refused_addresses: set[str] = set()
 
-        ids = Counter(tally.policy.id for tally in trials if tally.policy.by != "route")
+        ids = Counter((tally.policy.id, tally.route) for tally in trials)
         for tally, its in trials.items():
-            alone = ids[tally.policy.id] <= 1  # two amounts under one name share their state
+            # Two amounts under one name share their state, so neither can be tried alone.
+            alone = ids[tally.policy.id, tally.route] == 1
             at_risk = its.refused_keys(tally.policy.meter, its.keys) if alone else its.keys
             self._enter(tally, set(at_risk))
         refusers = self._decide(traffic.times)
@@ -47,7 +48,7 @@ class Replay:
                 for number in asked[key]:
                     self._charges[number].append(charge)
 
-    def _decide(self, times: list[int]) -> dict[int, tuple[Policy, ...]]:
+    def _decide(self, times: Sequence[int]) -> dict[int, tuple[Policy, ...]]:
         """Return the policies that had no room, for each request that met any."""
         ledger = Ledger()
         refusers: dict[int, tuple[Policy, ...]] = {}

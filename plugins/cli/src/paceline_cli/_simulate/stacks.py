@@ -37,7 +37,7 @@ class Stacks:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._router = Router(gate.routes or ())
-        self._by_status = cache(self._lay_out)
+        self._by_status: Callable[..., Callable[[int], Stack]] = cache(self._lay_out)
         self.at = lru_cache(_CACHED_PATHS)(self._find)
         """From a method and a path to a function from the status to the stack."""
         self.tallies: dict[tuple[object, str | None], Tally] = {}

@@ -1,5 +1,6 @@
 """A log's requests, sorted to the callers, keys and rules that they would meet."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -32,7 +33,7 @@ class Traffic:
         self._address_of = context.key_resolvers["ip"]
         self._lists = [clause for clause in plan if isinstance(clause, CallerList)]
         self.stacks = Stacks(gate)
-        self.times: list[int] = []
+        self.times = array("q")
         self.callers: dict[Caller, list[int]] = {}
         """With the numbers of their requests."""
         self.allowed_by_list = self.denied_by_list = 0

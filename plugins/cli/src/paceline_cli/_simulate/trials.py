@@ -1,10 +1,10 @@
 """Trying one rule alone, on its own algorithm, against everything that each key asked."""
 
-import math
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from itertools import chain, islice, repeat
-from operator import sub
+from itertools import islice, repeat
+from typing import NamedTuple
 
 from paceline import ConfigError
 from paceline.plugin import Algorithm, Meter, Rate
@@ -12,7 +12,14 @@ from paceline.plugin import Algorithm, Meter, Rate
 from .tallies import Spending, Tally
 
 # These refuse nobody who keeps to the amount in every span of one window.
-_SATISFIED_BY_SPACING = {"token_bucket", "sliding_window", "fixed_window"}
+_SATISFIED_BY_PEAK = {"token_bucket", "sliding_window", "fixed_window"}
+
+
+class _History(NamedTuple):
+    times: Sequence[int]
+    spendings: Iterable[Spending]
+    enough: int
+    """An amount that is known to admit it all, which saves stepping through it."""
 
 
 class Trials:
@@ -22,8 +29,9 @@ class Trials:
         self._time_of = times.__getitem__
         self._algorithm = algorithm
         self._burst = policy.meter.capacity if policy.meter.capacity != policy.rate.amount else None
-        self._spacing_tells = policy.algorithm in _SATISFIED_BY_SPACING and not self._burst
+        self._peak_is_enough = policy.algorithm in _SATISFIED_BY_PEAK and not self._burst
         self._dearest = max(spending.cost for spending in tally.demand)
+        self._histories: dict[str, _History] = {}
         self._totals: dict[str, int] = {}
         for spending, asked in tally.demand.items():
             for key, numbers in asked.items():
@@ -63,15 +71,11 @@ class Trials:
         return enough
 
     def _refuses(self, meter: Meter, key: str) -> bool:
-        lanes = {spending: asked[key] for spending, asked in self._demand.items() if key in asked}
-        numbers = sorted(chain.from_iterable(lanes.values()))
-        times = list(map(self._time_of, numbers))
-        if self._spacing_tells:  # far quicker than stepping
-            gaps = map(sub, times[meter.capacity // self._dearest :], times)
-            if min(gaps, default=math.inf) >= self._policy.rate.window:
-                return False
+        history = self._histories.get(key) or self._history(key)
+        if history.enough <= meter.capacity:
+            return False
         step, state = meter.step, None
-        for now, (cost, stays, _) in zip(times, _spendings(lanes, numbers), strict=False):
+        for now, (cost, stays, _) in zip(history.times, history.spendings, strict=False):
             standing, after = step(state, now, cost)
             if standing[0]:
                 return True
@@ -79,9 +83,27 @@ class Trials:
                 state = after
         return False
 
+    def _history(self, key: str) -> _History:
+        lanes = [(spending, asked[key]) for spending, asked in self._demand.items() if key in asked]
+        if len(lanes) == 1:
+            numbers = sorted(lanes[0][1])
+            spendings: Iterable[Spending] = repeat(lanes[0][0])
+        else:
+            spending_of = {number: spending for spending, some in lanes for number in some}
+            numbers = sorted(spending_of)
+            spendings = [spending_of[number] for number in numbers]
+        times = array("q", map(self._time_of, numbers))
+        enough = self._totals[key]
+        if self._peak_is_enough:
+            enough = self._dearest * _peak(times, self._policy.rate.window)
+        history = self._histories[key] = _History(times, spendings, enough)
+        return history
 
-def _spendings(lanes: dict[Spending, list[int]], numbers: list[int]) -> Iterable[Spending]:
-    if len(lanes) == 1:
-        return repeat(next(iter(lanes)))
-    spending_of = {number: spending for spending, some in lanes.items() for number in some}
-    return map(spending_of.__getitem__, numbers)
+
+def _peak(times: Sequence[int], window: int) -> int:
+    """The most requests in any span of one window."""
+    peak = 0
+    for position, time in enumerate(times):
+        if time - times[position - peak] < window:
+            peak += 1
+    return peak

@@ -1,0 +1,119 @@
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from paceline import Limiter, Request, Rule
+from tests.support.servers import free_port
+
+CONFIG = """
+ip = {hash_ips = true, hash_secret = "pepper"}
+deny.users = ["mallory"]
+limiters.login = {rate = "2/hour", algorithm = "sliding_window", lockout = "3h"}
+limiters.daily = {rate = "5/day", by = "user"}
+limiters.keyed = {rate = "1/day", by = "header:X-Key"}
+limiters.site = {rate = "3/day", by = "global"}
+"""
+ADA = Request(peer="2001:db8::1", user="ada", headers={"x-key": "hunter2"})
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def limiter(request, write, monkeypatch):
+    on_redis = request.param == "redis"
+    url = request.getfixturevalue("shared_redis").url if on_redis else "sqlite:///limits.db"
+    monkeypatch.setenv("RATE_LIMIT_STORAGE", url)
+    write("paceline.toml", CONFIG)
+    with closing(Limiter.from_config("paceline.toml")) as limiter:
+        limiter.attempt("someone else", "1/day")
+        yield limiter
+
+
+def named(found, name):
+    return next(rule for rule in found["rules"] if rule["name"] == name)
+
+
+def test_inspect_tells_a_lockout_from_an_empty_allowance_and_starts_none(limiter, ask, run):
+    assert all(limiter.check(ADA, "login") for _ in range(2))
+    for _ in range(2):
+        login = named(ask("inspect --ip 2001:db8::/64", 1), "login")
+        assert (login["locked_out"], login["retry_after"]) == (False, pytest.approx(3600, abs=9))
+    assert not limiter.check(ADA, "login")
+    login = named(ask("inspect --ip 2001:DB8::ffff", 1), "login")
+    assert (login["locked_out"], login["retry_after"]) == (True, pytest.approx(10_800, abs=9))
+    assert "locked out for" in run("inspect --ip 2001:db8::1", 1)
+
+
+def test_inspect_spends_nothing_and_says_what_it_cannot_see(limiter, ask):
+    limiter.check(ADA, "daily")
+    for _ in range(2):
+        found = ask("inspect --user ada")
+        assert named(found, "daily")["remaining"] == 4
+    assert found["unseen"]["login: 2/hour by ip"] == "it needs --ip"
+    assert limiter.check(ADA, "daily").remaining == 3
+
+
+def test_clear_lifts_the_callers_own_and_keeps_what_is_shared(limiter, ask, run):
+    for _ in range(3):
+        limiter.check(ADA, "login"), limiter.check(ADA, ["daily", "site"])
+    done = ask("clear --ip 2001:db8::1 --rule login")
+    assert done["cleared"] == ["address 2001:db8::1"]
+    assert [rule["name"] for rule in done["was"]] == ["login"]
+    assert [rule["name"] for rule in done["blocking"]] == ["site"]
+    assert limiter.check(ADA, "login").remaining == 1
+    assert limiter.check(ADA, "daily").remaining == 1
+    assert "Cleared user ada, under every rule" in run("clear --user ada")
+    assert limiter.check(ADA, "daily").remaining == 4
+    assert "no known rule" in run("clear --user ada --rule site", 2)
+
+
+def test_a_key_is_apart_from_a_user_of_the_same_name(limiter, ask):
+    rule = Rule("1/day", algorithm="fixed_window")
+    limiter.attempt("ada", rule), limiter.check(ADA, "daily")
+    assert ask("inspect ada --rule 1/day --algorithm fixed-window", 1)["blocked"]
+    ask("clear ada")
+    assert limiter.attempt("ada", rule)
+    assert limiter.check(ADA, "daily").remaining == 3
+
+
+def test_a_headers_value_is_used_and_never_shown(limiter, run):
+    limiter.check(ADA, "keyed")
+    shown = run("inspect --header X-KEY=hunter2", 1) + run("clear --header x-key=hunter2")
+    assert "hunter2" not in shown
+    assert limiter.check(ADA, "keyed")
+
+
+def test_a_denied_caller_and_a_misspelt_rule(limiter, ask, run):
+    assert ask("inspect --user mallory", 1)["lists"] == ["deny.users"]
+    assert "Did you mean 'login'?" in run("inspect --user ada --rule logn", 2)
+
+
+@pytest.mark.parametrize("command", ["inspect", "clear"])
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"RATE_LIMIT_STORAGE": "memory"}, "the storage is memory"),
+        ({"RATE_LIMIT_STORAGE": "sqlite:///limits.db"}, "run this where the app runs"),
+        ({"RATE_LIMIT_STORAGE": "redis://:hunter2@127.0.0.1:{}/0"}, "127.0.0.1"),
+        ({"RATE_LIMIT_ENABLED": "false"}, "switched off"),
+        ({}, "no storage is named"),
+    ],
+)
+def test_only_the_real_storage_answers(run, command, variables, message):
+    environment = {name: value.format(free_port()) for name, value in variables.items()}
+    error = run(f"{command} key --rule 1/day", 2, env=environment)
+    assert message in error
+    assert "hunter2" not in error
+    assert not Path("limits.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "name the caller"),
+        ("--ip 10.0.0.0/8", "not an address"),
+        ("key --by user", "goes with --rule"),
+        ("--header hunter2", "NAME=VALUE"),
+    ],
+)
+def test_mistakes(run, arguments, message):
+    assert message in run(f"inspect {arguments}", 2)

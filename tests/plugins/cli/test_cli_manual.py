@@ -1,0 +1,45 @@
+"""The commands on the manual's page run, and print what it says."""
+
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+
+from fastapi.testclient import TestClient
+
+from paceline_cli._simulate.json_format import FIELDS
+from tests.support.uvicorn import ROOT
+
+PAGE = (ROOT / "docs/cli.md").read_text("utf-8")
+LINE = '10.0.0.{} - - [01/Jan/2026:12:00:00 +0000] "GET / HTTP/1.1" 200 5\n'
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def log_in_three_times():
+    client = TestClient(runpy.run_path("shop.py")["app"], client=("192.0.2.7", 4000))
+    assert [client.post("/login").status_code for _ in range(3)] == [200, 200, 429]
+
+
+def test_the_examples(write):
+    write("shop.py", re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1])
+    write("access.log", "".join(map(LINE.format, [0] * 149 + [*range(200)])))
+    examples = re.findall(r"^\$ paceline (.*)\n((?:[^$`].*\n)*)", PAGE, re.MULTILINE)
+    assert len(examples) == 8
+    for command, expected in examples:
+        blocked = "Blocked." in expected
+        if blocked:
+            log_in_three_times()
+        arguments = [sys.executable, "-m", "paceline_cli", *shlex.split(command)]
+        done = subprocess.run(arguments, capture_output=True, encoding="utf-8")
+        assert (done.returncode, done.stderr) == (blocked, "")
+        for line in expected.splitlines():  # the wait has run down a little
+            assert words(line.removesuffix("3h")) in words(done.stdout)
+
+
+def test_every_field_is_listed():
+    for part, names in FIELDS.items():
+        assert f"| `{part}` | `{'`, `'.join(names.split())}` |" in PAGE
