@@ -144,3 +144,30 @@ def test_routes_of_a_configuration(ask, run, write):
 def test_strict_fails_for_a_route_with_no_rule(ask_apart, write):
     write("shop.py", HEAD + APPS["flask"].replace(', "api"', "") + "app.get('/x')(lambda: '')")
     assert summary(ask_apart("routes shop:app --strict", 1)) == [[("2/hour", "ip+route")], [], []]
+
+
+def test_functions_mounted_apps_and_patterns_within_a_route(ask_apart, write):
+    write(
+        "shop.py",
+        """
+        import fastapi, paceline_fastapi
+        from paceline import Limiter, Request, Rule, limit
+        config = {"routes": {"match": "/users/me", "rules": "7/day"}}
+        limiter = Limiter("sqlite:///limits.db", config=config)
+        limiter.define("plan", lambda request: Rule({"ada": "1/day"}[request.user], by="user"))
+        limiter.define("native", Rule("1/day", by=lambda request: request.native.url))
+        app, inner = fastapi.FastAPI(openapi_url=None), fastapi.FastAPI(openapi_url=None)
+        paceline_fastapi.install(app, limiter, user=lambda request: None)
+        paceline_fastapi.install(inner, limiter)
+        app.get("/users/{id}")(limit("plan")(lambda: None))
+        inner.get("/x")(limit("3/day")(lambda: None))
+        app.mount("/inner", inner)
+        limiter.check(Request(user="ada"), "plan")
+        """,
+    )
+    found = {each["route"]: each["rules"] for each in ask_apart("routes shop:app")}
+    assert found["GET /inner/x"][0]["rate"] == "3/day"
+    assert found["/users/me (within GET /users/{id})"][0]["rate"] == "7/day"
+    held = ask_apart("inspect --user ada --app shop:app", 1)
+    assert [rule["name"] for rule in held["rules"] if rule["blocks"]] == ["plan"]
+    assert "needs a real request" in held["unseen"]["native: 1/day by function"]

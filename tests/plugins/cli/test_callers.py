@@ -2,8 +2,10 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from werkzeug import Client, Response
 
 from paceline import Limiter, Request, Rule
+from paceline_wsgi import RateLimitMiddleware
 from tests.support.servers import free_port
 
 CONFIG = """
@@ -117,3 +119,26 @@ def test_only_the_real_storage_answers(run, command, variables, message):
 )
 def test_mistakes(run, arguments, message):
     assert message in run(f"inspect {arguments}", 2)
+
+
+def test_an_exhausted_anonymous_allowance_does_not_hold_a_user(limiter, ask):
+    for _ in range(5):
+        limiter.check(Request(peer="192.0.2.1"), "daily")
+    assert ask("inspect --ip 192.0.2.1", 1)["blocked"]
+    assert not ask("inspect --ip 192.0.2.1 --user ada")["blocked"]
+
+
+def test_the_rules_of_a_contract(ask, write):
+    write("api.json", '{"openapi": "3.1.0", "paths": {"/a/{id}": {"get": {"x-rate": "1/day"}}}}')
+    write(
+        "paceline.toml",
+        """
+        storage.url = "sqlite:///limits.db"
+        openapi = {document = "api.json", driver = "extension", enforce = true, mapping.limit = "x-rate"}
+        """,  # noqa: E501
+    )
+    with closing(Limiter.from_config("paceline.toml")) as limiter:
+        app = RateLimitMiddleware(Response(), limiter)
+        assert Client(app).get("/a/1", environ_base={"REMOTE_ADDR": "192.0.2.1"}).status_code == 200
+    (rule,) = ask("inspect --ip 192.0.2.1", 1)["rules"]
+    assert (rule["route"], rule["remaining"]) == ("GET /a/{id}", 0)

@@ -35,7 +35,7 @@ def read(content, behind_proxy=False, **fields):
         LINE.replace(" HTTP/1.1", ""),
         LINE.replace("01/Jan/2026:12:00:00 +0000", "2026-01-01T13:00:00+01:00"),
         *(json.dumps({**RECORD, "ts": NOON * scale}) for scale in (1e-6, 1e-3, 1, 1000)),
-        json.dumps({**RECORD, "Time": "2026-01-01 12:00:00"}),
+        json.dumps({**RECORD, "Time": "2026-01-01 12:00:00", "method": " get "}),
         '{"msec": "1767268800.000", "remote_addr": "192.0.2.1", "remote_user": "ada",'
         ' "request": "GET /caf%C3%A9?a HTTP/2.0", "status": "200"}',
         '{"ts": 1767268800.0, "user_id": "ada", "status": 200, "request": {"method": "GET",'
@@ -85,6 +85,7 @@ def test_a_forwarding_header_after_the_agent():
         (LINE.replace("192.0.2.1", "10.0.0.1, 192.0.2.1"), "does not start with an address"),
         (LINE.replace("01/Jan", "31/Feb"), "time cannot be read"),
         (LINE[:45] + r'"\x16\x03\x01" 400 0', "no HTTP request"),
+        (json.dumps({**RECORD, "ts": NOON, "method": "\x16\x03"}), "no HTTP request"),
         ('{"ts": 1', "not valid JSON"),
         ('{"a":' * 9999, "not valid JSON"),
         (json.dumps(RECORD), "--field time=NAME"),

@@ -15,7 +15,7 @@ from .._rules.survey import Use
 from .._rules.wording import clause_text
 
 # No caller has these. A key that differs between them depends on the address.
-_NOWHERE, _NOWHERE_ELSE = "0.0.0.1", "0.0.0.2"
+_NOWHERE, _ELSEWHERE = "0.0.0.1", "0.0.0.2"
 
 
 @attrs.frozen
@@ -45,9 +45,23 @@ class Caller:
         known |= {f"path:{name}": f"{name} {value}" for name, value in self.path_params.items()}
         known |= {"user": f"user {self.user}"} if self.user else {}
         known |= {"function": "the value of its function"}
-        address = f"address {self.ip}"
+        address = self.ip and f"address {self.ip}"
         parts = (part for part in by.split("+") if part not in ("route", "global"))
-        return " and ".join(dict.fromkeys(known.get(part, address) for part in parts))
+        return " and ".join(dict.fromkeys(known.get(part, address or part) for part in parts))
+
+    def lacks(self, by: str) -> str:
+        """Name the options that a rule's key is made from, and that were not given."""
+        lacking = []
+        for kind, _, name in (part.partition(":") for part in by.split("+")):
+            given = {
+                "ip": self.ip,
+                "user": self.user,
+                "header": name in map(str.lower, self.headers),
+                "path": name in self.path_params,
+            }
+            if not given.get(kind, True):
+                lacking.append(f"--{kind} {name}=VALUE" if name else f"--{kind}")
+        return " and ".join(lacking)
 
 
 class Allowance(NamedTuple):
@@ -86,23 +100,20 @@ class Search:
                 self.unseen[clause_text(use.clause)] = why
 
     def _of_requests(self, use: Use) -> Iterator[Allowance]:
-        def charges(caller: Caller, otherwise_from: str) -> list[Charge]:
-            return _charges(use.clause, caller.request(use.route, otherwise_from))
-
-        strangers = {key for key, _, _ in charges(Caller(), _NOWHERE_ELSE)}
-        # Before signing in, the same person is counted by address under every rule.
-        for caller in self._caller, *([Caller(ip=self._caller.ip)] if self._caller.ip else []):
-            addressless = {key for key, _, _ in charges(caller, _NOWHERE_ELSE)}
-            for key, policy, cost in charges(caller, _NOWHERE):
-                if key not in addressless:
-                    self.unseen[clause_text(use.clause)] = f"it needs {_options(policy, caller)}"
-                    continue
-                owner = None if key in strangers else caller.owner(policy.by)
-                route = use.route if "route" in policy.by.split("+") else None
-                yield Allowance(key, policy, cost, owner, route)
-                if caller is self._caller and caller.ip and (lacking := _options(policy, caller)):
-                    why = f"seen by address only; give {lacking} too"
-                    self.unseen[clause_text(use.clause)] = why
+        caller, name = self._caller, clause_text(use.clause)
+        charges = _charges(use.clause, caller.request(use.route))
+        moved = (
+            charges if caller.ip else _charges(use.clause, caller.request(use.route, _ELSEWHERE))
+        )
+        for key, policy, cost in charges:
+            lacking = caller.lacks(policy.by)
+            if all(key != other for other, _, _ in moved):
+                self.unseen[name] = f"it needs {lacking or '--ip'}"
+                continue
+            if lacking:
+                self.unseen[name] = f"seen by address only; give {lacking} too"
+            route = use.route if "route" in policy.by.split("+") else None
+            yield Allowance(key, policy, cost, caller.owner(policy.by) or None, route)
 
     def _add(self, new: Allowance) -> None:
         old = self._found.get((new.key, new.policy.id), new)
@@ -119,19 +130,3 @@ def _charges(clause: Clause, request: Request) -> list[Charge]:
 
 def _cost(rule: BoundRule) -> int:
     return 1 if callable(rule.cost) else max(1, rule.cost)
-
-
-def _options(policy: Policy, caller: Caller) -> str:
-    """Name the options that a rule's key is made from, and that were not given."""
-    lacking = []
-    for part in policy.by.split("+"):
-        kind, _, name = part.partition(":")
-        given = {
-            "ip": caller.ip,
-            "user": caller.user,
-            "header": name in map(str.lower, caller.headers),
-            "path": name in caller.path_params,
-        }
-        if not given.get(kind, True):
-            lacking.append(f"--{kind} {name}=VALUE" if name else f"--{kind}")
-    return " and ".join(lacking) or ("" if caller.ip else "--ip")

@@ -61,7 +61,7 @@ def _started(app: Any, built: list[Gate]) -> list[Gate]:
     started = [gate for gate in reversed(built) if gate.routes is not None or gate is outermost]
     if started and len(started) < len(built):
         click.echo(
-            "Some other app has a limiter too, and is left out unless you name it.", err=True
+            "Some limits were installed out of this app's sight, and are left out.", err=True
         )
     return sorted(started, key=lambda gate: gate is not outermost)
 

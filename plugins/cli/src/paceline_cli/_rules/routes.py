@@ -30,12 +30,22 @@ def routes(app: str | None, config: Path | None, as_json: bool, strict: bool) ->
     """
     with chatter_aside(), watching() as watch:
         gates = app_gates(app, watch.gates) if app else [Gate(configured_limiter(config, "memory"))]
-        places = [place for gate in gates for place in places_of(gate)]
+        places = [
+            place._replace(name=f"{ELSEWHERE} to an inner app")
+            if gate is not gates[0] and place.name == ELSEWHERE
+            else place
+            for gate in gates
+            for place in places_of(gate)
+        ]
     reach: defaultdict[object, int] = defaultdict(int)
     for place in places:
         for use in place.uses:
             reach[_allowance(use)] += 1
-    bare = [place for place in places if not place.uses and place.name != ELSEWHERE]
+    bare = [
+        place
+        for place in places
+        if not (place.uses or place.exempt or place.name.startswith(ELSEWHERE))
+    ]
     if as_json:
         print_json([_place_json(place, reach) for place in places])
     else:
@@ -44,7 +54,7 @@ def routes(app: str | None, config: Path | None, as_json: bool, strict: bool) ->
         if bare:
             print_line()
             print_line(f"No rule covers {counted(len(bare), 'route')}.", "yellow")
-    if strict and not all(place.exempt for place in bare):
+    if strict and bare:
         raise SystemExit(1)
 
 

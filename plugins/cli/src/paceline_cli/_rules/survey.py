@@ -1,5 +1,6 @@
 """Every place in an app that has rules of its own, and what the gate would apply there."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -55,18 +56,18 @@ def places_of(gate: Gate) -> list[Place]:
         )
         for route in routes
     }
-    router, further = Router(routes), {}
+    router, further = Router(routes), []
     for name, methods, path, plan in _declared(gate):
-        route = router.find(min(methods or _METHODS), path)
-        if route is MISSING:
-            continue
-        # An operation's path lacks its base, so the contract is not asked to find it again.
-        uses = _uses(gate, Route(name) if plan and not route else route, methods, path)
-        if route is None:
-            further[name] = Place(name, _distinct([*uses, *_as_uses(plan, name)]))
-        elif {use.identity for use in uses} - {use.identity for use in places[route].uses}:
-            further[name] = Place(f"{name} (within {route.name})", uses)
-    named = [*places.values(), *further.values()]
+        for route, its_methods in _by_route(router, methods, path).items():
+            if route is None:
+                # An operation's path lacks its base, so the contract is not asked to find it.
+                uses = _uses(gate, Route(name) if plan else None, its_methods, path)
+                further.append(Place(name, _distinct([*uses, *_as_uses(plan, name)])))
+            elif route is not MISSING:
+                uses = _uses(gate, route, its_methods, path)
+                if {use.identity for use in uses} - {use.identity for use in places[route].uses}:
+                    further.append(Place(f"{name} (within {route.name})", uses))
+    named = [*places.values(), *{place.name: place for place in further}.values()]
     rest = _uses(gate, MISSING if routes else None, None, _UNSERVED_PATH)
     return [*named, Place(ELSEWHERE if named else EVERYWHERE, rest)]
 
@@ -88,6 +89,15 @@ def _declared(gate: Gate) -> Iterator[tuple[str, Collection[str] | None, str, Pl
         for operation in contract.operations:
             method, _, path = operation.name.partition(" ")
             yield operation.name, [method], path, gate.plan_of(operation)
+
+
+def _by_route(
+    router: Router, methods: Collection[str] | None, path: str
+) -> dict[Route | None, list[str]]:
+    found = defaultdict(list)
+    for method in sorted(methods or _METHODS):
+        found[router.find(method, path)].append(method)
+    return found
 
 
 def _uses(gate: Gate, route: Route | None, methods: Collection[str] | None, path: str) -> list[Use]:

@@ -1,9 +1,8 @@
 """Lines in the common and combined formats, as nginx and Apache write them."""
 
 import re
-from sys import intern
 
-from .fields import ADDRESS, Hit, Unreadable, app_path, microseconds
+from .fields import ADDRESS, NO_REQUEST, Hit, Unreadable, app_path, http_method, microseconds
 
 _QUOTED = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _HEAD = (
@@ -29,7 +28,7 @@ class CommonFormat:
             user, target = _unescaped(user), _unescaped(target)
         # Apache writes a name that is given but empty as two quotes.
         who = peer, None if user in ("-", '""') else user, forwarded or None
-        return microseconds(stamp), who, intern(method.upper()), app_path(target), int(status)
+        return microseconds(stamp), who, http_method(method), app_path(target), int(status)
 
 
 def _unescaped(text: str) -> str:
@@ -44,7 +43,7 @@ def _unescaped(text: str) -> str:
 
 def _fault(line: str) -> str:
     if re.match(rf'{_HEAD}"{_QUOTED}" \d{{3}}', line):
-        return "it holds no HTTP request"
+        return NO_REQUEST
     if re.match(r'[^\[]*+\[[^\]]*+\] "', line):
         return "it does not start with an address, an identity and a user"
     return "it is not in the common, combined or JSON format"

@@ -16,6 +16,8 @@ Hit: TypeAlias = tuple[int, Who, str, str, int]
 ADDRESS = r"[0-9a-fA-F:.\[\]]++(?:%\w+)?|unix:|-"
 """nginx writes `unix:` for a peer on a Unix socket."""
 
+NO_REQUEST = "it holds no HTTP request"
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -44,6 +46,13 @@ def microseconds(stamp: str | float) -> int:
     if not _EARLIEST <= time < _LATEST:
         raise Unreadable("its time cannot be read")
     return time
+
+
+@lru_cache(maxsize=256)
+def http_method(text: str) -> str:
+    if not re.fullmatch(r"\s*[A-Za-z_-]+\s*", text):
+        raise Unreadable(NO_REQUEST)
+    return text.strip().upper()
 
 
 def app_path(target: str) -> str:

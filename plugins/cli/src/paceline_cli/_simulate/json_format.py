@@ -4,12 +4,11 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
-from sys import intern
 from typing import Any, TypeAlias
 
 from paceline.plugin import unknown_name
 
-from .fields import ADDRESS, Hit, Unreadable, app_path, microseconds
+from .fields import ADDRESS, NO_REQUEST, Hit, Unreadable, app_path, http_method, microseconds
 
 FIELDS = {
     "time": "msec StartUTC time_iso8601 time_local @timestamp timestamp time ts",
@@ -56,11 +55,11 @@ class JsonFormat:
         if method is target:  # the whole request line
             method, _, target = target.partition(" ")
             target = target.partition(" ")[0]
-        if not (method and target):
-            raise Unreadable("it holds no HTTP request")
+        if not target:
+            raise Unreadable(NO_REQUEST)
         who = peer, _text(user) if user else None, _text(forwarded) if forwarded else None
         status = int(status) if len(text := str(status)) == 3 and text.isdecimal() else 0
-        return microseconds(stamp), who, intern(method.upper()), app_path(target), status
+        return microseconds(stamp), who, http_method(method), app_path(target), status
 
     def _getter(self, *keys: str) -> _Getter:
         """Work out once for each layout of record where its fields are."""

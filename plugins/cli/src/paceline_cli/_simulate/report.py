@@ -21,8 +21,8 @@ def print_report(found: dict[str, Any]) -> None:
             f"The lists allow {found['allowed_by_list']:,} and deny {found['denied_by_list']:,}, "
             "whatever the rules say."
         )
-    amounts = [f"Amount for {share}%" for share in SHARES]
-    _section(["Rule", "Requests refused", "Callers refused", *amounts], map(_row, found["rules"]))
+    amounts = [f"Amount\nfor {share}%" for share in SHARES]
+    _section(["Rule", "Requests\nrefused", "Callers\nrefused", *amounts], map(_row, found["rules"]))
     _section(
         ["Rule", "Refused most", "Requests"],
         (
