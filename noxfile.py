@@ -14,7 +14,6 @@ DISTRIBUTIONS = [Path("core"), *sorted(Path("plugins").iterdir())]
 OLD_FASTAPI = "fastapi<0.137"  # from before included routers were kept whole
 ON_FASTAPI = ["tests/adapters", "tests/plugins", "-k", "fastapi or test_publishing"]
 PYTEST = ["pytest", "--numprocesses=2", "--dist=loadfile"]
-PYTHONS = [f"3.{minor}" for minor in range(20, 10, -1)]
 
 
 def group(name: str) -> tuple[str, ...]:
@@ -67,13 +66,6 @@ def tests(session: nox.Session) -> None:
 def oldest(session: nox.Session) -> None:
     """Run the tests on the oldest redis-py and frameworks that the plugins allow."""
     install(session, *group("tests"), *group("oldest"))
-    session.run(*PYTEST, *session.posargs)
-
-
-@nox.session(python=next((each for each in PYTHONS if shutil.which(f"python{each}")), None))
-def newest(session: nox.Session) -> None:
-    """Run the tests on the newest Python at hand."""
-    install(session, *group("tests"))
     session.run(*PYTEST, *session.posargs)
 
 

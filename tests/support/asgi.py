@@ -22,16 +22,14 @@ def scope_for(path="/", method="GET", headers=(), **overrides):
 
 def messages_from(app, scope, sent=None):
     sent = [] if sent is None else sent
-
-    async def receive():
-        if scope["type"] == "websocket":
-            return {"type": "websocket.connect"}
-        return {"type": "http.request", "body": b""}
+    incoming = asyncio.Queue()
+    opening = "websocket.connect" if scope["type"] == "websocket" else "http.request"
+    incoming.put_nowait({"type": opening})
 
     async def send(message):
         sent.append(message)
 
-    asyncio.run(app(scope, receive, send))
+    asyncio.run(app(scope, incoming.get, send))
     return sent
 
 

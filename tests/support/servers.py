@@ -64,6 +64,7 @@ class RedisServer:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+        self.admin.connection_pool.disconnect()
 
     @contextmanager
     def frozen(self):

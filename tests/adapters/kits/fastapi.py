@@ -30,7 +30,10 @@ class FastApiKit(Kit):
             self.add_authentication(app)
         if cors:
             app.add_middleware(
-                CORSMiddleware, [ORIGIN], allow_headers=["User"], expose_headers=["Own"]
+                CORSMiddleware,
+                allow_origins=[ORIGIN],
+                allow_headers=["User"],
+                expose_headers=["Own"],
             )
         for method, path, own, handler in self.routes:
             view = self.view(paceline_fastapi, handler, own, respond)
@@ -48,7 +51,9 @@ class FastApiKit(Kit):
                     raise AuthenticationError
                 return name and (AuthCredentials(), SimpleUser(name))
 
-        app.add_middleware(AuthenticationMiddleware, Backend(), lambda *_: Response("", 401))
+        app.add_middleware(
+            AuthenticationMiddleware, backend=Backend(), on_error=lambda *_: Response("", 401)
+        )
 
 
 class SyncFastApiKit(FastApiKit):

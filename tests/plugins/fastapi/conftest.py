@@ -22,6 +22,10 @@ def serve(app, limiter, logs):
 
     def serve(rules=None, *, app=app, limiter=limiter, **keywords):
         install(app, limiter, rules, **keywords)
-        return TestClient(app, raise_server_exceptions=False, client=("192.0.2.1", 1234))
+
+        async def from_an_address(scope, receive, send):
+            await app({**scope, "client": ("192.0.2.1", 1234)}, receive, send)
+
+        return TestClient(from_an_address, raise_server_exceptions=False)
 
     return serve

@@ -44,7 +44,9 @@ def serve_with_users(request, app, serve):
         match request.param:
             case "starlette":
                 rejection = Response(status_code=401)
-                app.add_middleware(AuthenticationMiddleware, Backend(), lambda *_: rejection)
+                app.add_middleware(
+                    AuthenticationMiddleware, backend=Backend(), on_error=lambda *_: rejection
+                )
             case "sync":
                 keywords["user"] = lambda connection: current_user(connection.headers["user"]).id
             case "async":
