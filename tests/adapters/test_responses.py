@@ -1,6 +1,7 @@
 """What a caller receives, and what a handler can read and check."""
 
 import asyncio
+from types import SimpleNamespace
 
 from paceline import Limiter, Rule
 from tests.adapters.clients import AsgiClient, Crash
@@ -124,15 +125,15 @@ def test_one_call_decides_a_request_and_each_is_counted_in_redis(kit, shared_red
 def test_no_event_loop_blocks_on_the_storage(kit):
     sides = set()
 
-    class Watched:
-        can_fail = False
-
-        def __getattr__(self, name):
+    def watched(name):
+        def call(*arguments):
             try:
                 sides.add((name, asyncio.get_running_loop() is not None))
             except RuntimeError:
                 sides.add((name, False))
-            return getattr(storage, name)
+            return getattr(storage, name)(*arguments)
+
+        return call
 
     async def handler(call):
         await call.check(Rule("9/day", count_if=lambda status: False), key="k")
@@ -140,7 +141,9 @@ def test_no_event_loop_blocks_on_the_storage(kit):
     storage = Limiter("memory://")._storage
     rules = [Rule("2/1h", algorithm="concurrency"), Rule("9/hour", by="user")]
     kit.route("/", rules, handler)
-    client = kit.serve(url=Watched(), users=True)
+    names = [start + name for start in ("", "a") for name in ("decide", "settle", "clear", "close")]
+    spy = SimpleNamespace(can_fail=False, **{name: watched(name) for name in names})
+    client = kit.serve(url=spy, users=True)
     sides.clear()
     assert calls_by(client, "ada") == [200]
     if isinstance(client, AsgiClient):

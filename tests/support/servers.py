@@ -102,6 +102,7 @@ class FakeRedisServer:
 
         self._server = TcpFakeServer(("127.0.0.1", 0))
         self._server.daemon_threads = True
+        self._server.socket.listen(128)  # its own backlog of 5 drops a burst of connections
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
         self.url = f"redis://127.0.0.1:{self._server.server_address[1]}/0"
         self.admin = redis.Redis.from_url(self.url)

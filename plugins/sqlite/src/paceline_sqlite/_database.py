@@ -59,7 +59,9 @@ class Database:
         # Only a new file is opened here: closing a descriptor drops the process's locks on it.
         with suppress(FileExistsError):
             self._path.touch(0o600, exist_ok=False)
-        connection = sqlite3.connect(self._path, 0, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path, timeout=0, isolation_level=None, check_same_thread=False
+        )
         try:
             lay_out(connection, self._path)
         except BaseException:

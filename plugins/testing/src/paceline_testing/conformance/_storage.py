@@ -12,8 +12,6 @@ import pytest
 
 from paceline import Decision, Limiter, Request, Rule
 
-_CONFIG = {"resilience": {"enabled": False}}
-
 
 class StorageSuite:
     """Supply a fixture named `storage`: a URL or a storage object."""
@@ -24,8 +22,9 @@ class StorageSuite:
     @pytest.fixture
     def limiter(self, storage: object) -> Iterator[Limiter]:
         # With a breaker, a broken storage could hide behind the fallback.
-        has_breaker = "breaker" in Limiter("memory://").context.storage_wrappers
-        config = _CONFIG if has_breaker else {}
+        config: dict[str, object] = {"storage": {"timeout": 20}}
+        if "breaker" in Limiter("memory://").context.storage_wrappers:
+            config["resilience"] = {"enabled": False}
         with closing(Limiter(storage, config=config, plugins=self.plugins)) as limiter:
             yield limiter
 
