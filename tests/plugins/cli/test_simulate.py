@@ -163,3 +163,9 @@ def test_text_from_a_log_stays_text_and_queries_stay_out(run):
     shown = run("simulate - --rule 1/day", input=f"{line}\n" * 2, env=environment)
     assert r"user \x1b[2J[red]" in shown
     assert "hunter2" not in shown
+
+
+def test_a_long_list_of_idle_rules_is_cut_short(run, write):
+    write("paceline.toml", "".join(f'limiters.idle{n}.rate = "1/day"\n' for n in range(13)))
+    saved(traffic(1, 1))
+    assert "3 more, which --json lists" in run("simulate log --rule 1/s")

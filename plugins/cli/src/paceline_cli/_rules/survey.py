@@ -27,11 +27,8 @@ class Use(NamedTuple):
 
     @property
     def identity(self) -> object:
-        return (
-            identity_of(self.clause.policy)
-            if isinstance(self.clause, BoundRule)
-            else self.clause.label
-        )
+        clause = self.clause
+        return identity_of(clause.policy) if isinstance(clause, BoundRule) else clause.label
 
 
 class Place(NamedTuple):
@@ -56,18 +53,19 @@ def places_of(gate: Gate) -> list[Place]:
         )
         for route in routes
     }
-    router, further = Router(routes), []
+    router = Router(routes)
+    further: dict[tuple[str, Route | None], Place] = {}
     for name, methods, path, plan in _declared(gate):
         for route, its_methods in _by_route(router, methods, path).items():
             if route is None:
                 # An operation's path lacks its base, so the contract is not asked to find it.
                 uses = _uses(gate, Route(name) if plan else None, its_methods, path)
-                further.append(Place(name, _distinct([*uses, *_as_uses(plan, name)])))
+                further[name, route] = Place(name, _distinct([*uses, *_as_uses(plan, name)]))
             elif route is not MISSING:
                 uses = _uses(gate, route, its_methods, path)
                 if {use.identity for use in uses} - {use.identity for use in places[route].uses}:
-                    further.append(Place(f"{name} (within {route.name})", uses))
-    named = [*places.values(), *{place.name: place for place in further}.values()]
+                    further[name, route] = Place(f"{name} (within {route.name})", uses)
+    named = [*places.values(), *further.values()]
     rest = _uses(gate, MISSING if routes else None, None, _UNSERVED_PATH)
     return [*named, Place(ELSEWHERE if named else EVERYWHERE, rest)]
 

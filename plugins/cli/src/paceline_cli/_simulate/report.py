@@ -1,12 +1,13 @@
 """A replay's findings, for people."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .._output import console, counted, print_line, print_table
 from .findings import SHARES
 
 _BAR_WIDTH = 36
+_MOST_PER_REASON = 10
 
 
 def print_report(found: dict[str, Any]) -> None:
@@ -32,7 +33,7 @@ def print_report(found: dict[str, Any]) -> None:
         ),
     )
     _print_timeline(found["timeline"])
-    _section(["Not exercised", "Why"], found["not_exercised"].items())
+    _section(["Not exercised", "Why"], _idle_rows(found["not_exercised"]))
     _section(
         ["Lines skipped", "Why", "The first"],
         ((f"{e['count']:,}", e["reason"], ", ".join(e["first"])) for e in found["skipped"]),
@@ -60,6 +61,15 @@ def _row(rule: dict[str, Any]) -> list[str]:
         f"{rule['refused_callers']:,}" + ("" if shared else f" of {rule['callers']:,}"),
         *(str(amount or ("shared" if shared else "none")) for amount in rule["amounts"].values()),
     ]
+
+
+def _idle_rows(reasons: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """A large contract has hundreds of rules that one log never reaches."""
+    for why in dict.fromkeys(reasons.values()):
+        rules = [rule for rule in reasons if reasons[rule] == why]
+        yield from ((rule, why) for rule in rules[:_MOST_PER_REASON])
+        if rest := rules[_MOST_PER_REASON:]:
+            yield f"{len(rest):,} more, which --json lists", why
 
 
 def _print_timeline(spans: list[dict[str, Any]]) -> None:
