@@ -49,7 +49,7 @@ class Gate:
             raise ConfigError(f"expected a Limiter, not {type(limiter).__name__}")
         self.storage = limiter._storage
         self.responder = limiter._responder
-        self.limiter = self._limiter = limiter
+        self.limiter = limiter
         self._app_wide = () if rules is None else entries_of(rules)
         self._configured: list[_Configured] = []
         self._index = PathIndex[_Configured]()
