@@ -57,6 +57,8 @@ def rows(redis):
     for place, url in ("memory", "memory://"), ("Redis", redis.url):
         for name, call in features(url).items():
             yield Row(f"{name}, {place}", {OURS: call})
+    unseen = checking("memory://", RATE)
+    yield Row("`check`, more addresses than are cached, memory", {OURS: unseen}, keys=50_000)
     cached = ours(redis.url, "1/day", refusal_cache={"seconds": 60})
     yield Row("Refusals from the cache, Redis", {OURS: cached}, keys=100)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,4 +1,4 @@
-"""An exact, fast rate limiter. Plugins also use the modules `plugin`, `driver` and `adapter`."""
+"""An exact, fast rate limiter. Plugins also use the modules that are named without a `_`."""
 
 from ._decision import Decision, RateLimited
 from ._errors import ConfigError, StorageError

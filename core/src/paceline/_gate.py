@@ -47,8 +47,6 @@ class Gate:
     def __init__(self, limiter: Limiter, rules: Rules | None = None) -> None:
         if not isinstance(limiter, Limiter):
             raise ConfigError(f"expected a Limiter, not {type(limiter).__name__}")
-        self.storage = limiter._storage
-        self.responder = limiter._responder
         self.limiter = limiter
         self._app_wide = () if rules is None else entries_of(rules)
         self._configured: list[_Configured] = []

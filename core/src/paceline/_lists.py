@@ -1,12 +1,12 @@
 """The `[allow]` and `[deny]` lists."""
 
 from collections.abc import Callable, Sequence
-from ipaddress import ip_network
+from typing import cast
 
 import attrs
 
 from ._algorithms.token_bucket import TokenBucket
-from ._config.settings import AllowList, DenyList, IpSettings, LimitingSettings
+from ._config.settings import AllowList, DenyList, LimitingSettings
 from ._context import Context
 from ._decision import Decision
 from ._policy import NEVER, Charge, Policy
@@ -14,6 +14,7 @@ from ._rate import SECOND, Rate
 from ._request import Request
 from ._resolvers import simple
 from ._resolvers.ip import IpResolver
+from ._resolvers.networks import Networks
 
 _NOTHING = Rate(0, SECOND)
 _DENIAL = Policy(
@@ -53,7 +54,7 @@ def caller_lists(context: Context) -> tuple[CallerList, ...]:
     lists = []
     for name, listed in ("deny", context.config[DenyList]), ("allow", context.config[AllowList]):
         if listed.networks:
-            holds = _within(listed.networks, IpResolver(context.config[IpSettings], context.log))
+            holds = _within(Networks(listed.networks), context)
             lists.append(CallerList(f"{name}.networks", name == "allow", holds, needs_user=False))
         if listed.users:
             holds = _among(listed.users)
@@ -71,19 +72,6 @@ def _among(users: frozenset[str]) -> Callable[[Request], bool]:
     return lambda request: simple.user(request) in users
 
 
-def _within(texts: Sequence[str], resolver: IpResolver) -> Callable[[Request], bool]:
-    # One set for each size of network, so that a long list costs no more than a short one.
-    prefixes: dict[tuple[int, int], set[int]] = {}
-    for network in map(ip_network, texts):
-        shift = network.max_prefixlen - network.prefixlen
-        start = int(network.network_address)
-        prefixes.setdefault((network.version, shift), set()).add(start >> shift)
-
-    def holds(request: Request) -> bool:
-        address = resolver.caller(request).address
-        return address is not None and any(
-            version == address.version and int(address) >> shift in starts
-            for (version, shift), starts in prefixes.items()
-        )
-
-    return holds
+def _within(networks: Networks, context: Context) -> Callable[[Request], bool]:
+    resolver = cast(IpResolver, context.key_resolvers["ip"])
+    return lambda request: resolver.caller(request).address in networks

@@ -1,7 +1,9 @@
 """Reading addresses as servers and proxies write them."""
 
 import re
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from socket import AF_INET, inet_pton
 
 _MAX_HOPS = 32
 _WITH_PORT = re.compile(r"\[(.*)\](?::\w+)?|([^:]*):\w+")
@@ -12,6 +14,8 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 def parse_address(text: str) -> IPv4Address | IPv6Address | None:
     """Return the address, without port or zone and as IPv4 where it stands for one."""
     text = text.strip()
+    with suppress(OSError, ValueError):  # the usual form, at a quarter of the cost
+        return IPv4Address(inet_pton(AF_INET, text))
     if match := _WITH_PORT.fullmatch(text):
         text = match[1] or match[2] or ""
     try:

@@ -2,7 +2,8 @@
 
 import hmac
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address, ip_network
+from ipaddress import IPv4Address, IPv6Address
+from socket import inet_ntoa
 
 import attrs
 
@@ -10,13 +11,27 @@ from .._config.settings import UNIX, IpSettings
 from .._log import Log
 from .._request import Request
 from .forwarding import forwarded_hops, listed_hops, parse_address
+from .networks import Networks
 
 _CACHED_ADDRESSES = 16_384
 _LONGEST_ADDRESS = 80
 _UNKNOWN = "unknown"
+_PRIVATE = Networks(
+    [
+        "10.0.0.0/8",
+        "100.64.0.0/10",
+        "127.0.0.0/8",
+        "169.254.0.0/16",
+        "172.16.0.0/12",
+        "192.168.0.0/16",
+        "::1",
+        "fc00::/7",
+        "fe80::/10",
+    ]
+)
 
 
-@attrs.frozen
+@attrs.define
 class _Hop:
     key: str
     trusted: bool
@@ -30,7 +45,7 @@ class IpResolver:
     def __init__(self, settings: IpSettings, log: Log) -> None:
         self._settings = settings
         self._log = log
-        self._proxies = [ip_network(text) for text in settings.trusted_proxies if text != UNIX]
+        self._proxies = Networks(text for text in settings.trusted_proxies if text != UNIX)
         self._no_peer = _Hop(_UNKNOWN, UNIX in settings.trusted_proxies, private=False)
         self._hops_in = forwarded_hops if settings.header == "forwarded" else listed_hops
         self._hop = lru_cache(_CACHED_ADDRESSES)(self._classify)
@@ -71,11 +86,12 @@ class IpResolver:
         address = parse_address(text)
         if address is None:
             return _Hop(_UNKNOWN, trusted=False, private=False)
-        key = str(address)
-        if isinstance(address, IPv6Address):
-            key = str(ip_network((address, self._settings.ipv6_prefix), strict=False))
+        if isinstance(address, IPv4Address):
+            key = inet_ntoa(address.packed)
+        else:
+            prefix = self._settings.ipv6_prefix
+            key = f"{IPv6Address(int(address) >> (128 - prefix) << (128 - prefix))}/{prefix}"
         if self._settings.hash_ips:
             secret = self._settings.hash_secret.encode("utf-8", "surrogateescape")
             key = hmac.digest(secret, key.encode(), "sha256")[:16].hex()
-        trusted = any(address in network for network in self._proxies)
-        return _Hop(key, trusted, address.is_private, address)
+        return _Hop(key, address in self._proxies, address in _PRIVATE, address)

@@ -34,7 +34,7 @@ class Layout:
         last_key = record = None
         for key, policy, cost in charges:
             if record is None or key != last_key:
-                last_key, record = key, self._opening + digest(key) + b"}"
+                last_key, record = key, self._record(key)
             description, log_suffix = self._encoded(policy) or self._encode(policy)
             keys.append(record)
             if log_suffix:
