@@ -70,7 +70,7 @@ def test_the_core_and_one_adapter_alone_and_then_more_wheels(clean):
         "from app import app; from starlette.testclient import TestClient;"
         "print([TestClient(app).get('/quote').status_code for _ in range(6)])"
     )
-    assert json.loads(clean.run("python", "-Wignore", "-c", program)) == [200] * 5 + [429]
+    assert clean.run("python", "-Wignore", "-c", program).endswith(f"{[200] * 5 + [429]}\n")
     clean.install(*wheels("breaker", "sqlite"))
     clean.assert_the_demo_runs()
 
