@@ -139,3 +139,13 @@ def test_what_needs_a_user_never_runs_without_a_source_of_users(kit):
         except ConfigError:  # it reached the server
             status = 500
         assert (status, runs) == (500, [])
+
+
+@pytest.mark.parametrize("reads_the_user", [False, True])
+def test_a_plans_rules_count_those_whom_authentication_rejects(kit, reads_the_user):
+    rules = [Rule("1/minute", by="ip"), Rule("9/day", by="user")]
+    kit.defined["plan"] = lambda request: (
+        None if reads_the_user and request.user == "ada" else rules
+    )
+    kit.route("/", "plan")
+    assert calls_by(kit.serve(users=True), "mallory", "mallory") == [401, 429]

@@ -73,8 +73,7 @@ def test_an_options_call_that_reaches_a_handler_counts(kit, headers):
 
     kit.route("OPTIONS /", handler=handler)
     assert statuses(kit.serve("1/day"), "OPTIONS /", "OPTIONS /", headers=headers) == [200, 429]
-    # Generic middleware learns only from the response that no CORS layer answered.
-    assert len(runs) == (2 if headers and not kit.sees_routes else 1)
+    assert len(runs) == 1
 
 
 @pytest.mark.parametrize("where", ["app", "route"])

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from paceline import Rule
+from paceline import Request, Rule
 
 pytestmark = pytest.mark.usefixtures("logs")
 
@@ -43,6 +43,14 @@ def test_only_breaking_the_rule_itself_locks_a_caller_out(limiter, rule, clock):
     assert limiter.peek("k", login).retry_after == 900
     clock.advance(120)
     assert limiter.attempt("k", login)
+
+
+def test_a_lockout_falls_with_a_charge_that_turns_out_not_to_count(limiter, rule):
+    login, caller = rule("2/5m", lockout="15m", count_if=bool), Request(peer="192.0.2.1")
+    good, _, refused = (limiter.check(caller, login) for _ in range(3))
+    assert refused.retry_after == 900
+    limiter.settle(good, cost=0)
+    assert [limiter.check(caller, login).retry_after for _ in range(2)] == [0, 900]
 
 
 def test_a_shadow_reports_and_neither_refuses_nor_shows(limiter, rule):

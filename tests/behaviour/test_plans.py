@@ -51,3 +51,24 @@ def test_a_plan_needs_a_request(limiter):
     limiter.define("api", lambda request: "1/s")
     with pytest.raises(ConfigError, match="needs a request"):
         limiter.attempt("k", "api")
+
+
+@pytest.mark.parametrize("through", ["llm", "plan"])
+def test_two_rules_of_one_limiter_with_one_window_stay_two(limiter, through):
+    limiter.define("llm", [Rule("60/minute"), Rule("100000/minute", cost=4000)])
+    limiter.define("plan", lambda request: "llm")
+    decision = limiter.settle(
+        limiter.check(Request(peer="192.0.2.1"), through), cost=5, name=through
+    )
+    assert [(window.name, window.remaining) for window in decision.windows] == [
+        (through, 59),
+        (f"{through}#2", 99_995),
+    ]
+
+
+def test_rules_of_one_limiter_for_other_methods_or_keys_stay_apart(limiter):
+    by_path, by_method = (lambda request: "same"), (lambda request: "same")
+    limiter.define("a", [Rule("9/day", methods="GET"), Rule("1/day", methods="POST")])
+    limiter.define("b", [Rule("9/day", by=by_path), Rule("9/day", by=by_method)])
+    assert all(limiter.check(Request(peer="192.0.2.1", method=m), "a") for m in ("GET", "POST"))
+    assert len(limiter.check(Request(), "b").windows) == 2

@@ -72,3 +72,21 @@ def test_a_live_holder_outlasts_its_lease(limiter, clock):
             wait_until(lambda: limiter.peek("k", rule).reset_after == 0.06)
         assert not limiter.attempt("k", rule)
     assert limiter.attempt("k", rule)
+
+
+@pytest.mark.parametrize("name", [None, "n"])
+def test_settling_a_cost_leaks_no_place(limiter, name):
+    place = Rule("1/hour", algorithm="concurrency", name="n")
+    with limiter.hold("k", place) as decision:
+        limiter.settle(decision, cost=5000, name=name)
+    assert limiter.attempt("k", place)
+
+
+def test_a_lockout_evicts_no_live_holder(limiter, clock):
+    rule = Rule("1/60ms", algorithm="concurrency", lockout=0.08)
+    with limiter.hold("k", rule):
+        assert limiter.attempt("k", rule).retry_after == 0.08
+        clock.advance(0.05)
+        wait_until(lambda: limiter.peek("k", rule, cost=0).reset_after == 0.06)
+        clock.advance(0.04)
+        assert not limiter.attempt("k", rule)

@@ -1,6 +1,6 @@
 import pytest
 
-from paceline import ConfigError, Rule
+from paceline import Rule
 
 
 def remaining(limiter, rules):
@@ -80,5 +80,11 @@ def test_a_rule_that_counts_requests_is_not_settled(limiter):
     limiter.settle(second, cost=100, name="in")
     limiter.settle(second, cost=60, name="out")
     assert remaining(limiter, rules) == [8, 893, 833]
-    with pytest.raises(ConfigError, match="Did you mean 'out'"):
-        limiter.settle(first, cost=1, name="outt")
+
+
+def test_a_name_that_the_decision_lacks_changes_nothing(limiter, logs):
+    limiter.define("plan", lambda request: None)
+    for name in "plan", "plna":
+        limiter.settle(limiter.attempt("k", "9/day"), cost=5000, name=name)
+    assert remaining(limiter, "9/day") == [7]
+    assert [entry["event"] for entry in logs] == ["settle found no rule named 'plna' to change"]

@@ -78,3 +78,21 @@ def test_holders_count_outwards_as_far_as_an_exempt():
     near, far = (limit(rate)(SimpleNamespace()) for rate in ("1/s", "2/s"))
     assert rates(handler, near, far) == ["1/s", "2/s"]
     assert rates(handler, exempt(near), far) == ["1/s"]
+
+
+def test_a_method_has_the_marks_of_those_that_it_overrides():
+    class Limited:
+        @limit("1/s")
+        def dispatch(self): ...
+
+    class Guarded:
+        def dispatch(self): ...
+
+    class Both(Guarded, Limited): ...
+
+    class Free(Limited):
+        @exempt
+        def dispatch(self): ...
+
+    assert marks_on(Both.dispatch, Both).entries == (Rule("1/s"),)
+    assert marks_on(Free.dispatch, Free).entries == ()

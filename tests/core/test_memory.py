@@ -90,3 +90,16 @@ def test_looking_stores_nothing():
     limiter.attempt("b", "1/day", cost=0)
     limiter.attempt("c", "1/day", cost=2)
     assert len(limiter._storage) == 0
+
+
+def test_keys_that_have_refilled_make_way_for_a_newcomer(logs):
+    clock = Clock()
+    limiter = bounded(100, clock)
+    for number in range(100):
+        limiter.attempt(str(number), "1000/day", cost=900)
+    clock.advance(0.89 * 86_400)
+    admitted = 0
+    for number in range(50):
+        admitted += limiter.attempt("newcomer", "5/hour").allowed
+        limiter.attempt(f"one-off {number}", "1000/hour")
+    assert admitted == 5

@@ -159,3 +159,10 @@ def test_the_rules_of_a_named_limiter_take_its_name(limiter):
     limiter.define("api", ["5/second", Rule("9/day", name="daily")])
     assert [window.name for window in limiter.attempt("k", "api").windows] == ["api", "daily"]
     assert [window.name for window in limiter.attempt("k", "1/s").windows] == ["default"]
+
+
+def test_rules_with_fresh_functions_do_not_collide_in_the_cache():
+    rules = [
+        Rule("1/s", **{key: lambda _: True}) for key in ("when", "count_if") for _ in range(50)
+    ]
+    assert len(set(map(hash, rules))) == 100

@@ -64,3 +64,10 @@ def test_lockouts_and_shadows_from_configuration():
     }
     limiter = Limiter("memory://", config={"limiters": limiters})
     assert [limiter.attempt("k", "a").retry_after for _ in range(2)] == [0, 900]
+
+
+def test_junk_from_a_proxy_on_the_allow_list_is_still_limited():
+    config = {"allow": {"networks": "10.0.0.0/8"}, "ip": {"trusted_proxies": "10.0.0.0/8"}}
+    limiter = Limiter("memory://", config=config)
+    assert limiter.check(Request(peer="10.0.0.1"), "0/day")
+    assert not limiter.check(Request(peer="10.0.0.1", headers={"X-Forwarded-For": "x"}), "0/day")

@@ -59,7 +59,10 @@ class AsyncLimiter:
         return decision
 
     async def settle(self, decision: Decision, *, cost: int, name: str | None = None) -> Decision:
-        costs = dict.fromkeys(estimates(decision, name), checked_cost(cost))
+        costs = dict.fromkeys(estimates(decision, checked_cost(cost), name), checked_cost(cost))
+        # A plan may have given this caller no such rule, so an unknown name cannot be an error.
+        if name and decision.charges and not (costs or self.limiter._planner.defines(name)):
+            self.limiter.context.log.warning_once(f"settle found no rule named {name!r} to change")
         return await settle(self.storage, decision, costs)
 
     async def wait(

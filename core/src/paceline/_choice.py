@@ -10,7 +10,7 @@ from ._cache import remember
 from ._charges import BoundRule, check_stack
 from ._policy import Charge
 from ._request import Request
-from ._rule import Chooser, Reference, Rule, Rules, amended, entries_of
+from ._rule import Chooser, Reference, Rules, amended, entries_of
 
 if TYPE_CHECKING:
     from ._planner import Planner
@@ -32,23 +32,23 @@ class Choice:
         return self._reference.name
 
     async def charges(self, request: Request) -> Sequence[Charge]:
+        chosen = await self.rules(request)
+        return [charge for rule in chosen for charge in await rule.charges(request)]
+
+    async def rules(self, request: Request) -> Sequence[BoundRule]:
         rules = await awaited(self._choose(request))
         name = tuple(rules) if type(rules) is list else rules
         if name is None or name == ():
             return ()
         try:
-            bound = self._bound[name]
+            return self._bound[name]
         except (KeyError, TypeError):
-            bound = remember(self._bound, name, self._bind(rules))
-        return [charge for rule in bound for charge in await rule.charges(request)]
+            return remember(self._bound, name, self._bind(rules))
 
     def _bind(self, rules: Rules) -> list[BoundRule]:
         # The chosen limiter takes this one's name, so that an upgrade keeps what was spent.
         chosen = {entry.name for entry in entries_of(rules) if isinstance(entry, Reference)}
-        renamed = [
-            amended(rule, Rule(name=self.label)) if rule.name in {None, *chosen} else rule
-            for rule in self._planner.rules(rules)
-        ]
+        renamed = self._planner.under_name(self.label, self._planner.rules(rules), chosen)
         changed = [amended(rule, self._reference.changes) for rule in renamed]
         bound = self._planner.bound(changed, self._route, self._method)
         check_stack([rule.policy for rule in bound])

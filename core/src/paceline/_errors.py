@@ -29,6 +29,10 @@ class StorageError(Exception):
     """The storage gave no answer. The charge may or may not have been made."""
 
 
+class KeyUnavailable(StorageError):
+    """The storage is well, but cannot serve this key for now."""
+
+
 def unknown_name(kind: str, name: str, known: Collection[str]) -> ConfigError:
     """Build the error for a name that nothing provides."""
     sentences = [f"unknown {kind} {name!r}."]

@@ -1,5 +1,7 @@
 """Which rules a request meets in an app. Every adapter stands on this."""
 
+import re
+from collections import defaultdict
 from collections.abc import Collection
 
 import attrs
@@ -8,7 +10,7 @@ from ._api_contract import Operation
 from ._cache import remember
 from ._charges import BoundRule, check_stack
 from ._context import WATCHES
-from ._errors import ConfigError
+from ._errors import ConfigError, unknown_name
 from ._limiter import Limiter
 from ._marks import Marks, take_unreached
 from ._paths import PathIndex
@@ -124,8 +126,9 @@ class Gate:
                 raise ConfigError(f"{route.name}: {error}") from None
 
     def report(self, routes: Collection[Route]) -> None:
-        """Log the likely mistakes that leave something unlimited. Call it once, at start-up."""
+        """Log or raise the mistakes that only the whole app shows. Call it once, at start-up."""
         self.reported = True
+        self._refuse_unknown_parameters(routes)
         log = self.limiter.context.log
         marked = any(route.marks.entries or route.shared for route in routes)
         if not (marked or self._app_wide or self._configured or self._enforced):
@@ -143,6 +146,19 @@ class Gate:
                 log.warning("[[routes]] entries match no route of the app", match=unmatched)
             for contract in self._enforced:
                 contract.report(routes)
+
+    def _refuse_unknown_parameters(self, routes: Collection[Route]) -> None:
+        """A rule by a parameter that none of its routes has would only ever count by address."""
+        planner, known = self.limiter._planner, defaultdict[str, set[str]](set)
+        app_wide = planner.plan(self._app_wide)
+        for route in routes:
+            for clause in *app_wide, *planner.plan(route.shared, route.marks.entries, route.name):
+                for part in clause.policy.by.split("+") if isinstance(clause, BoundRule) else ():
+                    if part.startswith("path:"):
+                        known[part[5:]].update(re.findall(r"\{(\w+)", route.name or ""))
+        for name, parameters in known.items():
+            if name not in parameters:
+                raise unknown_name("path parameter", name, parameters)
 
     @property
     def patterns(self) -> list[Pattern]:

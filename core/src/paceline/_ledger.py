@@ -99,9 +99,11 @@ class Ledger:
     def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt], now: int) -> Decision:
         for (key, policy, cost), receipt in zip(charges, receipts, strict=True):
             entry = self.shard_of(key).get(policy.id, {}).get(key) or Entry(key, policy)
-            entry.state = policy.meter.settle(
-                entry.state, max(now, entry.not_before), cost, receipt
-            )
+            at = now if policy.is_provisional else max(now, entry.not_before)
+            entry.state = policy.meter.settle(entry.state, at, cost, receipt)
+            # A lockout falls with the charge that caused it, if that turns out not to count.
+            if policy.count_if and policy.meter.step(entry.state, now, 0)[0][1]:
+                entry.not_before = 0
             if entry.state is not None and not entry.kept:
                 self.add(entry, now)
         return self.decide(costless(charges), True, 0, now)

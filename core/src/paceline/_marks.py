@@ -77,12 +77,17 @@ def entries_from(rules: Rules | None, keywords: dict[str, Any]) -> tuple[Entry, 
 def marks_on(*holders: object) -> Marks:
     """Gather the marks of a handler, then of what holds it, outwards as far as an `@exempt`.
 
-    A class stands for its bases too, and a method for its class.
+    A class stands for its bases too, and a method for its class and those that it overrides.
     """
     layers = []
+    classes = [_class_of(each) for holder in holders for each in _unwrapped(holder)]
+    bases = [base for cls in filter(None, classes) for base in cls.__mro__]
     for holder in holders:
+        name = getattr(holder, "__name__", "") if inspect.isroutine(holder) else ""
+        for version in holder, *(vars(base)[name] for base in bases if name in vars(base)):
+            wrapped = list(_unwrapped(version))
+            layers += [[m for each in wrapped if not inspect.isclass(each) for m in _own(each)]]
         wrapped = list(_unwrapped(holder))
-        layers += [[mark for each in wrapped if not inspect.isclass(each) for mark in _own(each)]]
         for cls in filter(None, map(_class_of, wrapped)):
             layers += map(_own, cls.__mro__)
     for layer in layers:

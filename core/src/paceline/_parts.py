@@ -24,7 +24,8 @@ async def decide_in_parts(
 
     decisions: dict[Decider, Decision] = {}
     for part, some in groups.items():
-        spending = spend and all(decisions.values())
+        # After a refusal a look is enough, except that only a real attempt starts a lockout.
+        spending = spend and (all(decisions.values()) or any(c[1].lockout for c in some))
         decision = await part.adecide(some, spending)
         decisions[part] = decision if spending else as_only_a_look(decision)
     if not all(decisions.values()):

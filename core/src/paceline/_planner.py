@@ -1,6 +1,6 @@
 """Resolving names and rules into plans, each only once."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ._binding import Binder
@@ -13,7 +13,7 @@ from ._lists import CallerList
 from ._policy import Charge, Policy
 from ._rate import checked_cost, is_name
 from ._request import Request
-from ._rule import Chooser, Entry, Reference, Rule, Rules, amended, entries_of
+from ._rule import Chooser, Entry, Reference, Rule, Rules, amended, entries_of, limiter_name
 
 Plan: TypeAlias = tuple[Clause, ...]
 KeyPlan: TypeAlias = tuple[list[tuple[Policy, int | None]], bool]
@@ -40,15 +40,37 @@ class Planner:
         """Return a planner that also knows these limiters, which `checked_limiter` gave."""
         return Planner(self._binder, {**self._limiters, **limiters}, self.lists)
 
+    def defines(self, name: str) -> bool:
+        return name in self._limiters
+
     def checked_limiter(self, name: str, rules: Rules | Chooser) -> Definition:
         if not (isinstance(name, str) and is_name(name)):
             raise ConfigError(f"{name!r} cannot name a limiter: use letters, digits and _ . : -")
         if callable(rules):
             return rules
-        named = [
-            rule if rule.name else amended(rule, Rule(name=name)) for rule in self.rules(rules)
-        ]
+        named = self.under_name(name, self.rules(rules))
         self.plan(named)
+        return named
+
+    def under_name(
+        self, name: str, rules: Iterable[Rule], replacing: Container[str] = ()
+    ) -> list[Rule]:
+        """Give a limiter's name to its rules that have none, or one of those in `replacing`.
+
+        A name stands for the amount in a rule's identity. So where two amounts would then be
+        one allowance, the second is named `NAME#2`.
+        """
+        variants: dict[str, dict[object, int]] = {}
+        named = []
+        for rule in rules:
+            if rule.name is None or limiter_name(rule.name) in replacing:
+                number = 1
+                for bound in self._binder.bind(amended(rule, Rule(name=name)), None, False):
+                    policy, seen = bound.policy, variants.setdefault(bound.policy.id, {})
+                    variant = policy.rate, policy.meter.capacity, callable(rule.by) and id(rule.by)
+                    number = max(number, seen.setdefault(variant, len(seen) + 1))
+                rule = amended(rule, Rule(name=name if number == 1 else f"{name}#{number}"))
+            named.append(rule)
         return named
 
     def plan(

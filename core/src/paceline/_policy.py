@@ -95,6 +95,11 @@ class Policy:
     states_cost: bool = False
 
     @property
+    def is_provisional(self) -> bool:
+        """Whether the end of a request can hand its charge back. Such charges are never booked."""
+        return self.leased or self.count_if is not None
+
+    @property
     def label(self) -> str:
         return self.name or str(self.rate)
 

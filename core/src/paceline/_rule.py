@@ -140,8 +140,9 @@ class Rule:
         return {**values, **options}
 
     def __hash__(self) -> int:
-        # Every call looks its rules up, and hashing all the fields takes longer than deciding.
-        return hash((self.rate, self.max_attempts, self.name, self.by, self.cost))
+        # Every call looks its rules up, so this leaves out the fields that seldom vary.
+        numbers = self.rate or (self.max_attempts, self.window_seconds)
+        return hash((numbers, self.name, self.by, self.cost, self.when, self.count_if))
 
     def __repr__(self) -> str:
         return f"Rule({', '.join(f'{key}={value!r}' for key, value in self._stated().items())})"
@@ -163,6 +164,11 @@ Entry: TypeAlias = Rule | Reference
 def amended(rule: Rule, changes: Rule) -> Rule:
     """Copy a rule, with whatever `changes` states in place of its own."""
     return Rule(**rule._stated() | changes._stated())
+
+
+def limiter_name(rule_name: str) -> str:
+    """Drop the number that tells a limiter's rules apart, as in `api#2`."""
+    return rule_name.partition("#")[0]
 
 
 def entries_of(rules: Rules) -> tuple[Entry, ...]:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from ._contracts import Decider
 from ._decision import Decision
-from ._errors import unknown_name
 from ._joining import joined
 from ._locks import fork_safe_lock
 from ._policy import Charge, Receipt
+from ._rule import limiter_name
 
 _LOCK = fork_safe_lock()
 
@@ -49,13 +49,14 @@ async def hand_back(storage: Decider, decision: Decision) -> Decision:
     return await settle(storage, decision, dict.fromkeys(decision.charges, 0))
 
 
-def estimates(decision: Decision, name: str | None) -> list[Charge]:
+def estimates(decision: Decision, cost: int, name: str | None) -> list[Charge]:
     """The charges that `Limiter.settle` means: a rule that counts requests is no estimate."""
-    charges = list(decision.charges)
-    if name is not None:
-        names = {policy.name for _, policy, _ in charges if policy.name}
-        if charges and name not in names:
-            raise unknown_name("rule of this decision", name, names)
-        return [charge for charge in charges if charge[1].name == name]
-    counted = [charge for charge in charges if not charge[1].leased] or charges
+    named = [
+        charge
+        for charge in decision.charges
+        if name is None or name in (charge[1].name, limiter_name(charge[1].name or ""))
+    ]
+    counted = [charge for charge in named if not charge[1].leased]
+    if not counted:  # a place can only be given up
+        return [] if cost else named
     return [charge for charge in counted if charge[1].states_cost or charge[2] != 1] or counted

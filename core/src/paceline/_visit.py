@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ._blocking import despite_cancellation
 from ._charges import BoundRule, Clause, merged
+from ._choice import Choice
 from ._decision import Decision
 from ._joining import joined
 from ._lists import CallerList, Listed, denial
@@ -51,10 +52,13 @@ class Visit:
     async def gather(self, plan: Sequence[Clause]) -> None:
         """Work out the charges of a plan. What cannot be known yet is left in `waiting`."""
         request, gathered, waiting = self.request, [*self.gathered], []
-        for clause in plan:
+        self.waiting = ()  # a clause that raises is not tried again
+        for clause in (clauses := [*plan]):
             try:
                 if type(clause) is BoundRule and not clause.has_functions:
                     gathered.append((clause.key_of(request), clause.policy, clause.cost))
+                elif type(clause) is Choice:  # one of its rules may have to wait, and not another
+                    clauses += await clause.rules(request)
                 else:
                     gathered += await clause.charges(request)
             except NotYetKnown:

@@ -16,7 +16,7 @@ from ._contracts import (
     Sharded,
     Storage,
 )
-from ._errors import unknown_name
+from ._errors import KeyUnavailable, unknown_name
 from ._events import CircuitChanged, Decided, Event, StorageFailed
 from ._hookspecs import Hooks
 from ._keys import shown_key
@@ -50,6 +50,7 @@ __all__ = [
     "Event",
     "Hooks",
     "KeyResolver",
+    "KeyUnavailable",
     "Ledger",
     "Log",
     "Meter",

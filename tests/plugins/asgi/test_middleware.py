@@ -160,3 +160,18 @@ def test_as_litestars_middleware_it_is_inside_cors_and_sees_path_parameters(logs
     assert [response.status_code for response in responses] == [200, 200, 429]
     assert responses[2].headers["Access-Control-Allow-Origin"] == "*"
     assert "Retry-After" in responses[2].headers["Access-Control-Expose-Headers"]
+
+
+@pytest.mark.parametrize("permission", [[], [(b"access-control-allow-methods", b"GET")]])
+def test_a_false_preflight_reaches_the_handler_only_once_past_the_limit(permission):
+    runs = []
+
+    async def handler(scope, receive, send):
+        runs.append(1)
+        headers = [(b"content-type", b"text/plain"), *permission]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+
+    app = RateLimitMiddleware(handler, Limiter("memory://"), "1/day")
+    claim = [("Origin", "https://a.example"), ("Access-Control-Request-Method", "GET")]
+    assert [status_of(app, f"/{n}", "OPTIONS", headers=claim) for n in range(3)] == [200, 429, 429]
+    assert runs == [1]

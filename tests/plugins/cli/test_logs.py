@@ -28,7 +28,7 @@ def read(content, behind_proxy=False, **fields):
         f'{LINE} "-" "a \\"quoted\\" agent"',
         f"example.com:443 {LINE}",
         f"\ufeff\r\n  {LINE}\r\n\r\n",
-        gzip.compress(LINE.encode()),
+        gzip.compress(LINE.encode(), mtime=0),
         LINE.replace("%C3%A9", r"\xC3\xa9"),
         LINE.replace("GET /", "get http://example.com/"),
         LINE.replace("Jan/2026:12:00:00 +0000", "JAN/2026:06:30:00 -0530"),

@@ -188,3 +188,9 @@ def test_likely_mistakes_are_logged_once_at_start_up(serve, logs):
     unreached, unmatched = logs
     assert any(name.endswith("forgotten") for name in unreached["handlers"])
     assert unmatched["match"] == ["/logn"]
+
+
+def test_a_misspelt_path_parameter_stops_start_up(app, serve):
+    app.get("/t/{tenant_id}")(handler("1/day", by="path:tenant"))
+    with pytest.raises(ConfigError, match="Did you mean 'tenant_id'"), serve():
+        pass

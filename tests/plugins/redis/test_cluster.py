@@ -160,3 +160,21 @@ def test_a_wrong_url_is_an_error(url, config, cause):
     with pytest.raises(ConfigError, match=cause) as raised:
         Limiter(url, config=config)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_lockout_starts_even_if_another_slot_refused_first(cluster, limiter_on):
+    limiter, ada = limiter_on(cluster.url), Request(peer="192.0.2.1", user="ada")
+    locking = Rule("2/hour", by="user", cost=2, lockout="1 day")
+    assert [bool(limiter.check(ada, ["1/hour", locking])) for _ in range(2)] == [True, False]
+    assert limiter.check(ada, Rule("2/hour", by="user")).retry_after > 86_000
+
+
+def test_a_slot_that_is_stuck_moving_spares_the_rest_of_its_shard(cluster, limiter_on, calling):
+    limiter = calling(limiter_on(cluster.url, storage={"timeout": 0.1}))
+    wait_until(lambda: not limiter.attempt("k", LOG).degraded)
+    move = place_of_the_only_key(cluster)
+    cluster.start_moving(*move)
+    cluster.move_keys(*move, count=1)
+    assert all(limiter.attempt("k", LOG).degraded for _ in range(4))
+    cluster.finish_moving(*move)
+    assert not any(limiter.attempt(key, LOG).degraded for key in ["k", *KEYS])

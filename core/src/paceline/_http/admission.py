@@ -1,6 +1,9 @@
 """Whether a request may go on: at the app's edge, once its user is known, and in its handler."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING
+
+import attrs
 
 from .._blocking import awaited
 from .._decision import Decision, RateLimited, unlimited
@@ -8,8 +11,9 @@ from .._gate import Route
 from .._keys import own_key
 from .._lists import CallerList
 from .._phases import Phases
+from .._policy import Policy
 from .._rate import checked_cost
-from .._rule import Reference, Rules
+from .._rule import Reference, Rules, limiter_name
 from .._visit import Visit
 from .request import LiveRequest, UserSource
 from .site import Site
@@ -50,9 +54,10 @@ class Admission(Visit):
         if self.waiting and not early:
             try:
                 await self._gather_for_user()
-            except Exception:  # a caller whom authentication rejects still pays the other rules
-                self.waiting = ()
-                if await self.admit():
+            except Exception:
+                if self.user is None:  # the fault is the app's, not the caller's
+                    self.waiting = ()
+                if await self.admit_anonymously():
                     raise
         if self.refused and self._allowed_by_list is None:
             self.gathered = ()
@@ -62,6 +67,14 @@ class Admission(Visit):
         return not self.refused or any(
             isinstance(clause, CallerList) and clause.allows for clause in self.waiting
         )
+
+    async def admit_anonymously(self) -> bool:
+        """Decide what is left for a caller whom authentication has rejected, or never saw."""
+        if not self.request.identified:
+            self.request.identify_as(None)
+        await self.gather(self.waiting)
+        self.waiting = ()
+        return await self.admit()
 
     async def check(self, rules: Rules, key: str | None, cost: int | None) -> Decision:
         """Decide some further rules. Raise `RateLimited` if they refuse."""
@@ -96,7 +109,9 @@ class Admission(Visit):
         if key is not None:
             self.gathered = [(own_key(key), policy, own) for _, policy, own in self.gathered]
         if cost is not None:
-            self.gathered = [(own, policy, checked_cost(cost)) for own, policy, _ in self.gathered]
+            self.gathered = [
+                (own, _stating_cost(policy), checked_cost(cost)) for own, policy, _ in self.gathered
+            ]
 
     async def _gather_for_user(self) -> None:
         request = self.request
@@ -113,5 +128,10 @@ class Admission(Visit):
         entries = (*self._route.marks.entries, *self._route.shared) if self._route else ()
         own = {entry.name for entry in entries if isinstance(entry, Reference)}
         for clause in self.waiting:
-            if clause.label in own or not self.site.knows_users:
+            if limiter_name(clause.label) in own or not self.site.knows_users:
                 raise self.site.lacks_user(clause.label)
+
+
+@lru_cache(maxsize=1024)
+def _stating_cost(policy: Policy) -> Policy:
+    return attrs.evolve(policy, states_cost=True)

@@ -50,18 +50,22 @@ class Exchange(Admission):
         if outer is not None and outer.site is not site and not outer.answered:
             self._phases, self._nested = outer._phases, True
         if request.method == "OPTIONS":
-            self.preflight = is_preflight(request)
+            self.preflight = is_preflight(request) and request not in site.pretenders
         carrier[EXCHANGE_KEY] = self
 
     async def answer(self, status: int, sent: Mapping[str, str]) -> None:
         """Take note of the app's response. If `refused`, the refusal is to replace it.
 
         `sent` are the app's headers, by lower-case name. Unless the exchange is a `preflight`,
-        `unsettled` or `refused`, it is enough to set `answered`.
+        `waiting`, `unsettled` or `refused`, it is enough to set `answered`.
         """
         self.answered = True
-        if self.preflight and not answers_as_preflight(status, sent):
-            await self.admit()
+        if self.preflight:
+            if not answers_as_preflight(status, sent):
+                self.site.pretenders.add(self.request)
+                await self.admit()
+        elif self.waiting:
+            await self.admit_anonymously()
         if self.refused:
             self._cors = cors_headers(sent)
             await self.end()

@@ -35,7 +35,9 @@ class LiveRequest(Request):
 
 def user_id(user: object) -> object:
     """Return the id of one of the frameworks' users, or None for an anonymous one."""
-    if user is None or isinstance(user, str | int | UUID):
+    if user is None or user is False:  # as from `signed_in and user.id`
+        return None
+    if isinstance(user, str | int | UUID) and user is not True:
         return user
     if not getattr(user, "is_authenticated", True):
         return None

@@ -7,6 +7,7 @@ import attrs
 
 from .._errors import ConfigError
 from .._gate import Gate, Route
+from .cors import Pretenders
 from .request import UserSource
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ class Site:
     """How an app says who the user is, for errors."""
     knows_users: bool = attrs.field(default=False, init=False)
     """Whether the user can be known on any route."""
+    pretenders: Pretenders = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.pretenders = Pretenders(self.limiter.context.key_resolvers["ip"])
 
     def verify(self, routes: Collection[Route] = (), authenticates: bool = False) -> None:
         """Raise `ConfigError` for any rule or list that could not be enforced as it is written."""

@@ -29,6 +29,7 @@ class Shelves(Generic[T]):
     def __init__(self) -> None:
         self._ends: dict[int, Place] = {}
         self._numbers: list[int] = []
+        self._turn = 0
 
     def add(self, item: T, number: int) -> Place:
         end = self._ends.get(number)
@@ -40,6 +41,12 @@ class Shelves(Generic[T]):
         end.before.after = place
         end.before = place
         return place
+
+    def in_turn(self) -> T | None:
+        """Return the oldest item of each shelf in turn, or None for an empty one."""
+        self._turn = (self._turn + 1) % len(self._numbers)
+        item: T | None = self._ends[self._numbers[self._turn]].after.item
+        return item
 
     def first(self) -> T | None:
         """Return the oldest item of the lowest shelf that has any."""

@@ -33,13 +33,13 @@ class Table(Ledger):
         self._report_at = 0
 
     def add(self, entry: Entry, now: int) -> None:
+        if self.size >= self._max_keys:  # first, or a newcomer could be its own victim each time
+            self.sweep(now, room=1)
         super().add(entry, now)
         _, remaining, reset = entry.look(entry.policy, now, 0)
         self.size += 1
         entry.due = self._by_due.add(entry, _due(reset, now))
         entry.rank = self._by_rank.add(entry, _rank(entry, remaining))
-        if self.size > self._max_keys:
-            self.sweep_at = 0
 
     def remove(self, entry: Entry) -> None:
         shard = self.shard_of(entry.key)
@@ -51,9 +51,9 @@ class Table(Ledger):
         entry.due.leave()
         entry.rank.leave()
 
-    def sweep(self, now: int) -> None:
+    def sweep(self, now: int, room: int = 0) -> None:
         """Drop idle entries, then live ones if there are still too many."""
-        finished = self._drop_idle(now) and self._evict(now)
+        finished = self._drop_idle(now) and self._evict(now, room)
         self.sweep_at = (now // SECOND + 1) * SECOND if finished else 0
         if self._evicted and now >= self._report_at:
             evicted, self._evicted, self._report_at = self._evicted, 0, now + _REPORT_EVERY
@@ -76,19 +76,24 @@ class Table(Ledger):
                 entry.due = self._by_due.add(entry, _due(reset, now))
         return False
 
-    def _evict(self, now: int) -> bool:
+    def _evict(self, now: int, room: int) -> bool:
         for _ in range(_MOST_WORK):
-            entry = self._by_rank.first() if self.size > self._max_keys else None
-            if entry is None:
+            if self.size + room <= self._max_keys:
                 return True
-            rank = _rank(entry, entry.look(entry.policy, now, 0)[1])
-            if rank <= entry.rank.number:
+            # An entry that has refilled would never come up by itself.
+            if (higher := self._by_rank.in_turn()) is not None:
+                self._refile(higher, now)
+            entry = self._by_rank.first()
+            if entry is not None and entry.rank.number >= self._refile(entry, now):
                 self.remove(entry)
                 self._evicted += 1
-            else:
-                entry.rank.leave()
-                entry.rank = self._by_rank.add(entry, rank)
         return False
+
+    def _refile(self, entry: Entry, now: int) -> int:
+        rank = _rank(entry, entry.look(entry.policy, now, 0)[1])
+        entry.rank.leave()
+        entry.rank = self._by_rank.add(entry, rank)
+        return rank
 
 
 def _due(reset: int, now: int) -> int:

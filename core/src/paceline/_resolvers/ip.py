@@ -58,7 +58,7 @@ class IpResolver:
         peer = request.peer
         hop = self._hop(peer[:_LONGEST_ADDRESS]) if peer else self._no_peer
         if hop.trusted:
-            hop = self._forwarded(request) or hop
+            hop = self._forwarded(request, hop)
         elif hop.private and not self._hinted and request.headers.lines(self._settings.header):
             self._hinted = True
             self._log.warning_once(
@@ -66,21 +66,22 @@ class IpResolver:
                 "add it to ip.trusted_proxies, or all of its callers share one allowance",
                 header=self._settings.header,
             )
-        if hop.address is None:
+        if hop.key is _UNKNOWN:
             self._log.warning_once(
                 "requests without an address share one allowance; behind a Unix socket, "
                 "add 'unix' to ip.trusted_proxies"
             )
         return hop
 
-    def _forwarded(self, request: Request) -> _Hop | None:
+    def _forwarded(self, request: Request, proxy: _Hop) -> _Hop:
         """Walk back to the first hop that is not a trusted proxy. Junk ends the walk."""
-        hop = self._no_peer
+        hop = proxy
         for text in self._hops_in(",".join(request.headers.lines(self._settings.header))):
             hop = self._hop(text[:_LONGEST_ADDRESS])
             if not hop.trusted:
                 break
-        return None if hop.address is None else hop
+        # Junk counts against the proxy, but has none of its address's standing on a list.
+        return _Hop(proxy.key, trusted=False, private=False) if hop.address is None else hop
 
     def _classify(self, text: str) -> _Hop:
         address = parse_address(text)

@@ -60,7 +60,7 @@ class AsgiExchange(Exchange):
             message, sent = _opened(message)
             if self.gathered:  # the app answered before the rules were decided
                 await self.admit(early=True)
-            if self.preflight or self.unsettled or self.refused:
+            if self.preflight or self.waiting or self.unsettled or self.refused:
                 status = message.get("status", 101 if kind == "websocket.accept" else 403)
                 await self.answer(status, sent)
             self.answered = True

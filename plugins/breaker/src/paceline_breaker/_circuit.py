@@ -3,7 +3,14 @@
 import os
 from enum import Enum
 
-from paceline.plugin import CircuitChanged, Clock, Log, StorageFailed, fork_safe_lock
+from paceline.plugin import (
+    CircuitChanged,
+    Clock,
+    KeyUnavailable,
+    Log,
+    StorageFailed,
+    fork_safe_lock,
+)
 
 from ._settings import Resilience
 
@@ -64,6 +71,10 @@ class Circuit:
 
     def failed(self, leave: Pass, error: Exception) -> None:
         self._log.emit(StorageFailed(self._domain, error))
+        if isinstance(error, KeyUnavailable):
+            self._log.warning_once("some keys are decided without the storage", error=str(error))
+            self.abandoned(leave)
+            return
         with _LOCK:
             if leave is Pass.ORDINARY and self._probe_at is not None:
                 return  # it set out before the circuit opened

@@ -33,7 +33,9 @@ class Degraded:
 
     async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
         counted = [self._share(charge) for charge in charges if self._counts(charge)]
-        closed = any(self._mode(each) is Mode.CLOSED and not each[1].shadow for each in charges)
+        closed = any(
+            self._mode(each) is Mode.CLOSED and each[2] and not each[1].shadow for each in charges
+        )
         if closed:
             counted, spend = costless(counted), False
         part = await self.fallback.adecide(counted, spend, patience) if counted else None
@@ -87,7 +89,7 @@ class Degraded:
                     wait, remaining, reset = 0, policy.meter.capacity, 0
                 case Mode.CLOSED:
                     remaining, reset = 0, max(self._circuit.microseconds_to_probe(), SECOND)
-                    wait = NEVER if cost > policy.meter.capacity else reset
+                    wait = NEVER if cost > policy.meter.capacity else cost and reset
             standings.append((wait, remaining, reset))
             allowed &= policy.shadow or not wait
         now = self._clock() // 1000 if part is None else part.now

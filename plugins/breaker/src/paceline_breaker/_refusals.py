@@ -66,7 +66,7 @@ class RefusalCache:
     def _keep(self, decision: Decision, asked: int) -> Decision:
         policy, (wait, _, _) = decision.binding()
         # These may be handed back at any moment, so their wait is not known.
-        if not (decision.degraded or policy.leased or policy.count_if):
+        if not (decision.degraded or policy.is_provisional):
             # The wait is counted from before the call, as the storage answered no earlier.
             refusal = _Refusal(decision, self._clock() // 1000, asked + min(wait, self._longest))
             self._refusals[tuple(decision.charges)] = refusal

@@ -76,11 +76,7 @@ class RateLimitMiddleware:
         exchange: DjangoExchange = request.META[EXCHANGE_KEY]
         routes = self._meet(request, exchange)
         exchange.preflight = False  # a view is about to answer it
-        try:
-            admitted = await exchange.admit(early=routes.is_rest)
-        except Exception:
-            exchange.waiting = ()  # or the failing rule would be tried again
-            raise
+        admitted = await exchange.admit(early=routes.is_rest)
         return None if admitted else await exchange.refuse()
 
     def _needs_settling(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple, TypeAlias
 
+from paceline import StorageError
 from paceline.plugin import fork_safe_lock
 
 Address: TypeAlias = tuple[str, int]
@@ -57,7 +58,10 @@ class Directory:
                 future = Future[None]()
                 future.set_running_or_notify_cancel()  # so that no one waiter can cancel it
                 self._latest, self._surveyed_at = (os.getpid(), future), time.monotonic()
-                threading.Thread(target=self._refresh, args=[future], daemon=True).start()
+                try:
+                    threading.Thread(target=self._refresh, args=[future], daemon=True).start()
+                except RuntimeError as error:  # the process can have no more threads
+                    future.set_exception(StorageError(str(error)))
             return self._latest[1]
 
     def _refresh(self, future: "Future[None]") -> None:

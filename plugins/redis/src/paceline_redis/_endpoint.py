@@ -36,6 +36,14 @@ class Redirected(StorageError):
         self.cause = cause
 
 
+class Unsent(redis.ConnectionError):
+    """No connection could be made, so the script has not run."""
+
+
+class NotThere(StorageError):
+    """The script has not run, as the server is gone or is no longer the primary."""
+
+
 @attrs.frozen
 class _Variables:
     """What fills in the bare storage name `redis`."""
@@ -96,9 +104,12 @@ class Endpoint:
         """Describe an error without the password, which a server may echo."""
         if isinstance(error, REDIRECTIONS):
             return Redirected(error)
-        text = f"{type(error).__name__}: {error}".partition(", with args beginning with")[0]
+        unsent = isinstance(error, Unsent)
+        cause = error.args[0] if unsent else error
+        text = f"{type(cause).__name__}: {cause}".partition(", with args beginning with")[0]
         password = self._options.get("password")
-        return StorageError(text.replace(password, "***") if isinstance(password, str) else text)
+        text = text.replace(password, "***") if isinstance(password, str) else text
+        return NotThere(text) if unsent else StorageError(text)
 
 
 def _pool_from_url(url: str) -> redis.ConnectionPool:

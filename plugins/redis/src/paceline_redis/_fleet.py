@@ -1,26 +1,17 @@
 """Allowances kept on servers that come and go: a cluster, or a primary that sentinels name."""
 
-import asyncio
-import concurrent.futures
-import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import lru_cache, partial
-from typing import NamedTuple
 
-from redis.exceptions import AskError, MovedError
-
-from paceline import Decision, StorageError
+from paceline import Decision
 from paceline.plugin import Charge, Context, Receipt, decide_in_parts, settle_in_parts, without_loop
 
 from ._directory import Address, Directory, Span
-from ._endpoint import Endpoint, Redirected
-from ._layout import Layout, decision_from
-from ._script import Call, Script
+from ._endpoint import Endpoint
+from ._layout import Layout
+from ._script import Script
 from ._server import Server
-
-_PAUSE = 0.005
-_MOST_HOPS = 5
+from ._slot import Slot
 
 
 class FleetStorage:
@@ -76,68 +67,5 @@ class FleetStorage:
         for server in list(self._servers.values()):
             await server.aclose()
 
-    def _slot(self, blocking: bool, key: str) -> "_Slot":
-        return _Slot(self, self._slot_of(key), blocking)
-
-
-class _Slot(NamedTuple):
-    fleet: FleetStorage
-    number: int
-    blocking: bool
-
-    async def adecide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
-        return await self.run(self.fleet.layout.deciding(charges, spend, patience), charges)
-
-    async def asettle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
-        return await self.run(self.fleet.layout.settling(charges, receipts), charges)
-
-    async def run(self, call: Call, charges: Sequence[Charge]) -> Decision:
-        """Follow redirections, each of which proves that the script has not run."""
-        fleet, directory = self.fleet, self.fleet.directory
-        address, asking = directory.lookup(self.number) or await self._discover(), False
-        for hop in range(_MOST_HOPS + int(fleet.timeout / _PAUSE)):
-            server = fleet.server(address)
-            try:
-                if self.blocking:
-                    answer = server.pool.run(call, asking)
-                else:
-                    answer = await server.loops.run(call, self.number, asking)
-                decision = decision_from(answer, charges)
-            except Redirected as redirected:
-                cause, asking = redirected.cause, False
-                if isinstance(cause, AskError):
-                    address = cause.host or address[0], cause.port
-                    asking = not isinstance(cause, MovedError)
-                    if not asking:
-                        directory.moved(self.number, address)
-                else:  # some of the caller's keys are on their way to another node
-                    address = directory.lookup(self.number) or address
-                if hop >= _MOST_HOPS:
-                    await self._pause()
-            except StorageError:
-                directory.failing.add(address)
-                directory.lookup(self.number)
-                raise
-            else:
-                if decision.allowed:  # a replica too can refuse
-                    directory.failing.discard(address)
-                return decision
-        raise StorageError(f"slot {self.number} was still moving after {fleet.timeout} s")
-
-    async def _discover(self) -> Address:
-        survey = self.fleet.directory.refreshed()
-        if self.blocking:
-            concurrent.futures.wait([survey], self.fleet.timeout)
-        else:
-            with suppress(TimeoutError, StorageError):
-                await asyncio.wait_for(asyncio.wrap_future(survey), self.fleet.timeout)
-        if address := self.fleet.directory.lookup(self.number):
-            return address
-        reason = survey.exception() if survey.done() else "no answer in time"
-        raise StorageError(f"cannot find the server for a key: {reason or 'its slot has none'}")
-
-    async def _pause(self) -> None:
-        if self.blocking:
-            time.sleep(_PAUSE)  # noqa: ASYNC251
-        else:
-            await asyncio.sleep(_PAUSE)
+    def _slot(self, blocking: bool, key: str) -> Slot:
+        return Slot(self, self._slot_of(key), blocking)

@@ -7,7 +7,7 @@ from typing import Any
 import redis
 from redis.exceptions import NoScriptError
 
-from ._endpoint import Endpoint
+from ._endpoint import Endpoint, Unsent
 from ._script import ASKING, Call, Script
 
 Run = tuple[Call, bool]
@@ -51,7 +51,10 @@ class Lane:
         if self.suspect or not usable:
             self.suspect, self.silent_ticks = False, 0
             await self.close()
-            await self._connection.connect()
+            try:
+                await self._connection.connect()
+            except redis.ConnectionError as error:
+                raise Unsent(error) from None
 
     async def _exchange(self, runs: Sequence[Run], pack: Callable[[Call], bytes]) -> list[Any]:
         self.silent_ticks = 0

@@ -10,6 +10,7 @@ from redis.crc import key_slot
 from paceline import Decision, StorageError
 from paceline.plugin import Charge, Context, Policy, Receipt, StorageSettings, digest
 
+from ._endpoint import NotThere
 from ._script import Answer, Call
 
 FORMAT_VERSION = 1
@@ -46,8 +47,9 @@ class Layout:
         keys, arguments = self.deciding(charges, True, 0)
         arguments[0] = b"settle"
         arguments[4::2] = [
-            b"[%d,%d,%d,%d]" % (cost, receipt.cost, receipt.at, receipt.whole_at)
-            for (_, _, cost), receipt in zip(charges, receipts, strict=True)
+            b"[%d,%d,%d,%d,%d,%d]"
+            % (cost, *receipt[:3], policy.is_provisional, bool(policy.count_if))
+            for (_, policy, cost), receipt in zip(charges, receipts, strict=True)
         ]
         return keys, arguments
 
@@ -77,7 +79,7 @@ class Layout:
 
 def decision_from(answer: Answer, charges: Sequence[Charge]) -> Decision:
     if isinstance(answer, bytes):
-        raise StorageError(answer.decode(errors="replace"))
+        raise (NotThere if b"READONLY" in answer else StorageError)(answer.decode(errors="replace"))
     delay = answer[1]
     if len(answer) == 5:
         decision = Decision(delay >= 0, charges, (answer[2:],), answer[0])

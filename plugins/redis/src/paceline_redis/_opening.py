@@ -39,7 +39,7 @@ def _cluster(url: re.Match[str], context: Context) -> Storage:
     if "{" in context.config[StorageSettings].prefix:
         raise ConfigError("storage.prefix cannot hold a {, which would put all keys in one slot")
     seeds = _addresses(url["hosts"], 6379)
-    endpoint = _endpoint(url, url["login"], dict(parse_qsl(url["query"])), context)
+    endpoint = _endpoint(url, url["login"], _options(url), context)
     return FleetStorage(endpoint, ClusterSurvey(seeds, endpoint), True, context)
 
 
@@ -47,7 +47,7 @@ def _sentinel(url: re.Match[str], context: Context) -> Storage:
     path = re.fullmatch(r"/(?P<service>[^/]+)(?:/(?P<db>[0-9]+))?/?", url["path"] or "")
     if path is None:
         raise ConfigError(_FORMS)
-    options = dict(parse_qsl(url["query"]))
+    options = _options(url)
     theirs = {name: value for name, value in options.items() if name.startswith("ssl_")}
     for name in "username", "password":
         theirs[name] = options.pop(f"sentinel_{name}", "")
@@ -55,6 +55,10 @@ def _sentinel(url: re.Match[str], context: Context) -> Storage:
     survey = SentinelSurvey(_addresses(url["hosts"], 26379), unquote(path["service"]), sentinels)
     primary = _endpoint(url, url["login"], {"db": path["db"] or "0", **options}, context)
     return FleetStorage(primary, survey, False, context)
+
+
+def _options(url: re.Match[str]) -> dict[str, str]:
+    return dict(parse_qsl((url["query"] or "").replace("+", "%2B")))  # as in a password's own place
 
 
 def _endpoint(

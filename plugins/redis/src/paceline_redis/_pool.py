@@ -9,7 +9,7 @@ from redis.exceptions import NoScriptError
 
 from paceline import StorageError
 
-from ._endpoint import REDIRECTIONS, Endpoint
+from ._endpoint import REDIRECTIONS, Endpoint, Unsent
 from ._script import ASKING, Answer, Call, Script
 
 _MAX_CONNECTIONS = 32
@@ -81,10 +81,15 @@ class Pool:
     def _exchange(self, connection: Any, call: Call, asking: bool) -> Answer:
         # Once sent, a call is never sent again: so a closed socket must be noticed first.
         try:
-            if connection.is_connected and connection.can_read():
-                connection.disconnect()
+            usable = connection.is_connected and not connection.can_read()
         except redis.ConnectionError:
+            usable = False
+        if not usable:
             connection.disconnect()
+            try:
+                connection.connect()
+            except redis.ConnectionError as error:
+                raise Unsent(error) from None
         pack = self._script.by_digest
         while True:
             if asking:

@@ -5,7 +5,7 @@
 -- has the key "<record>:<field>".
 --
 -- ARGV  for each call: its operation, its patience and its number of charges; then for each
---       charge: its policy as JSON, and its cost (to settle: its cost and receipt as JSON)
+--       charge: its policy as JSON, and its cost (to settle: its terms as JSON)
 -- KEYS  for each charge: its record, then its log if it has one; for a clear: the record
 -- Reply for each call, an error's text or a list: the time, the delay (-1 for a refusal), and
 --       each charge's wait, remaining and reset
@@ -133,10 +133,15 @@ local function run(operation, charges, patience)
     local charge = charges[i]
     read(charge)
     if operation == 'settle' then
-      local policy, terms = charge.policy, cjson.decode(charge.cost)
-      local state = policy.settle(policy.arguments, charge.state, math.max(now, charge.not_before),
-        terms[1], charge.log, { cost = terms[2], at = terms[3], whole_at = terms[4] })
-      charge.state, charge.changed, charge.cost = state or false, true, 0
+      local policy = charge.policy
+      local cost, charged, at, whole_at, provisional, conditional = unpack(cjson.decode(charge.cost))
+      local state = policy.settle(policy.arguments, charge.state,
+        provisional == 1 and now or math.max(now, charge.not_before),
+        cost, charge.log, { cost = charged, at = at, whole_at = whole_at }) or false
+      if conditional == 1 and select(2, policy.step(policy.arguments, state, now, 0, charge.log)) > 0 then
+        charge.not_before = 0
+      end
+      charge.state, charge.changed, charge.cost = state, true, 0
     end
     charge.cost = charge.cost + 0
   end

@@ -76,7 +76,7 @@ class WsgiExchange(Exchange):
         self, status: str, headers: _Headers, exc_info: Any = None, /
     ) -> Callable[[bytes], object]:
         sent = {name.lower(): value for name, value in headers}
-        if self.preflight or self.unsettled or self.refused:
+        if self.preflight or self.waiting or self.unsettled or self.refused:
             self._answer(int(status[:3]), sent)
         self.answered = True
         if self.refused and not self.renders_refusal:
