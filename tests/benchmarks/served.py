@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import tempfile
 
@@ -56,8 +55,8 @@ def app_from_environment():
     return app
 
 
-def load(url, script):
-    command = ["wrk", "-t1", "-c64", "-d2s", "--latency", "-s", script, url]
+def load(url, script, seconds):
+    command = ["wrk", "-t1", "-c64", f"-d{seconds}s", "--latency", "-s", script, url]
     output = subprocess.check_output(command, text=True)
     assert "Non-2xx" not in output, output
     p99, unit = re.search(r"99%\s+([\d.]+)(us|ms|s)", output).groups()
@@ -80,6 +79,7 @@ def rows(redis):
         for name, (limiter, url) in setups.items():
             app = f"--factory {__name__}:app_from_environment"
             with serving(app, workers=1, LIMITER=limiter, STORAGE=url) as server:
-                runs = [load(server.url, script.name) for _ in range(4)][1:]
-            rate, p99 = map(statistics.median, zip(*runs, strict=True))
+                load(server.url, script.name, 1)
+                # Long, or the p99 would show only how slowly a busy server accepts connections.
+                rate, p99 = load(server.url, script.name, 25)
             yield f"| {name} | {rate:,.0f} | {p99:.0f} |"

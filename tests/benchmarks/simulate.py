@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import random
 import subprocess
 import sys
@@ -82,19 +81,26 @@ CASES = [
 ]
 
 
+MEASURING = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def replayed(folder):
-    command = [sys.executable, "-m", "paceline_cli", "simulate", "access.log", "--json"]
+    # Through a small process, since a process starts with the peak memory of its parent.
+    simulate = [sys.executable, "-m", "paceline_cli", "simulate", "access.log", "--json"]
+    command = [sys.executable, "-c", MEASURING, *simulate]
     start = time.perf_counter()
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
-        found = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    assert not found["skipped"]
-    cpu, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
-    return f"{time.perf_counter() - start:.1f} | {cpu:.1f} | {megabytes}"
+        report, _, kilobytes = process.stdout.read().strip().rpartition(b"\n")
+    assert not json.loads(report)["skipped"]
+    return f"{time.perf_counter() - start:.1f} | {int(kilobytes) // 1024}"
 
 
 def rows(redis):
-    yield "| Log; five rules, a deny list | Seconds | CPU seconds | MB |\n|---|--:|--:|--:|"
+    yield "| Log; five rules, a deny list | Seconds | MB |\n|---|--:|--:|"
     with TemporaryDirectory() as folder:
         Path(folder, "paceline.toml").write_text(CONFIG)
         for name, form, opener, traffic in CASES:

@@ -9,6 +9,8 @@ from typing import Any
 from ._decision import Decision
 from ._policy import NEVER, Charge, Policy, Receipt, Standing, costless
 
+_blank = object.__new__
+
 
 class Entry:
     """One key's state under one policy.
@@ -94,7 +96,10 @@ class Ledger:
                     entry.state = state
                     if not entry.kept:
                         self.add(entry, now)
-        return Decision(not longest, charges, standings, now)
+        decision = _blank(Decision)  # half the cost of calling the class
+        decision.allowed, decision.charges = not longest, charges
+        decision.standings, decision.now = standings, now
+        return decision
 
     def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt], now: int) -> Decision:
         for (key, policy, cost), receipt in zip(charges, receipts, strict=True):

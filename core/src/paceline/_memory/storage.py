@@ -29,11 +29,14 @@ class MemoryStorage(Blocking):
 
     def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
         table = self._table
-        with _LOCK:
+        _LOCK.acquire()  # quicker than `with`, on the path of every request
+        try:
             now = self._clock() // 1000
             decision = table.decide(charges, spend, patience, now)
             if now >= table.sweep_at:
                 table.sweep(now)
+        finally:
+            _LOCK.release()
         return decision
 
     def settle(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Decision:
