@@ -5,11 +5,14 @@ A module's `rows(redis)` yields `Row`s to time, or lines of text for what it mea
 
 import argparse
 import asyncio
+import gc
 import importlib
 import os
 import platform
 from importlib.metadata import distributions
 from pathlib import Path
+
+from redis.asyncio import ConnectionPool
 
 from tests.benchmarks.chart import Ratio, draw
 from tests.benchmarks.harness import OURS, measure
@@ -39,6 +42,9 @@ def main():
             if hasattr(module, "rows"):
                 print(f"\n## {module.__doc__.splitlines()[0]}\n")
                 ratios += report(module.rows(redis), arguments.only, redis, runner)
+        for each in gc.get_objects():  # a peer gives no way to close its async connections
+            if type(each) is ConnectionPool:
+                runner.run(each.disconnect())
     if arguments.chart:
         draw([each for each in ratios if each.goal], arguments.chart)
 
