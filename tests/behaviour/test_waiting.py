@@ -49,6 +49,14 @@ def test_bookings_keep_every_rule_of_a_stack(limiter, sleeps):
     assert sleeps == [1, 1, 2, 60, 60, 61]
 
 
+def test_a_clock_set_back_revives_no_finished_queue(limiter, clock, sleeps):
+    assert all(limiter.wait("k", "5/minute", cost=5) for _ in range(2))
+    clock.advance(120)
+    limiter.attempt("k", "5/minute")
+    clock.advance(-600)
+    assert limiter.attempt("k", "5/minute").remaining == 3
+
+
 def test_an_interrupted_waiter_hands_its_booking_back(limiter, clock, monkeypatch):
     async def interrupted(self, seconds):
         raise InterruptedError

@@ -94,6 +94,9 @@ class Ledger:
                 entry.policy, entry.refused = policy, standing[0] > 0
                 if state is not None:
                     entry.state = state
+                    # A time that has passed is dropped, or a clock set back would revive it.
+                    if entry.not_before and entry.not_before <= now - delay:
+                        entry.not_before = 0
                     if not entry.kept:
                         self.add(entry, now)
         decision = _blank(Decision)  # half the cost of calling the class
@@ -107,7 +110,8 @@ class Ledger:
             at = now if policy.is_provisional else max(now, entry.not_before)
             entry.state = policy.meter.settle(entry.state, at, cost, receipt)
             # A lockout falls with the charge that caused it, if that turns out not to count.
-            if policy.count_if and policy.meter.step(entry.state, now, 0)[0][1]:
+            lifted = policy.count_if and policy.meter.step(entry.state, now, 0)[0][1]
+            if lifted or entry.not_before <= now:
                 entry.not_before = 0
             if entry.state is not None and not entry.kept:
                 self.add(entry, now)
