@@ -20,7 +20,12 @@ def words(text):
 
 
 def log_in_three_times():
-    client = TestClient(runpy.run_path("shop.py")["app"], client=("192.0.2.7", 4000))
+    app = runpy.run_path("shop.py")["app"]
+
+    async def from_the_address(scope, receive, send):
+        await app({**scope, "client": ("192.0.2.7", 4000)}, receive, send)
+
+    client = TestClient(from_the_address)
     assert [client.post("/login").status_code for _ in range(3)] == [200, 200, 429]
 
 
