@@ -96,6 +96,7 @@ def _shared_real_redis():
 def shared_redis(_shared_real_redis):
     """A real server for tests that only count on it."""
     _shared_real_redis.admin.flushall()
+    _shared_real_redis.admin.config_resetstat()
     return _shared_real_redis
 
 

@@ -5,8 +5,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.servers import HAS_REDIS, RedisServer
-
 KITS = {
     "asgi": "opaque.AsgiKit",
     "litestar": "opaque.LitestarKit",
@@ -35,18 +33,3 @@ def kit_named(name, stack):
 def kit(request, logs):
     with ExitStack() as stack:
         yield kit_named(request.param, stack)
-
-
-@pytest.fixture(scope="session")
-def _session_redis():
-    if not HAS_REDIS:
-        pytest.skip("redis-server is not installed")
-    with RedisServer() as server:
-        yield server.start()
-
-
-@pytest.fixture
-def shared_redis(_session_redis):
-    _session_redis.admin.flushall()
-    _session_redis.admin.config_resetstat()
-    return _session_redis

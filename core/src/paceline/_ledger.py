@@ -25,11 +25,11 @@ class Entry:
     rank: Any
     """These two are where memory storage has filed it."""
 
-    def __init__(self, key: str, policy: Policy, state: Any = None, not_before: int = 0) -> None:
+    def __init__(self, key: str, policy: Policy) -> None:
         self.key = key
         self.policy = policy
-        self.state = state
-        self.not_before = not_before
+        self.state: Any = None
+        self.not_before = 0
         self.kept = self.refused = False
 
     def look(self, policy: Policy, now: int, cost: int) -> Standing:

@@ -113,8 +113,7 @@ class Visit:
     def _watch(self, decision: Decision) -> None:
         self._side.shadows.note(decision)
         if decision.allowed:
-            policies = [policy for _, policy, _ in decision.charges]
-            self.unsettled |= any(policy.leased or policy.count_if for policy in policies)
+            self.unsettled |= any(policy.is_provisional for _, policy, _ in decision.charges)
             if not self.ended:
                 self._side.leases.keep(decision)
 
