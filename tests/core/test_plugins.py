@@ -38,9 +38,9 @@ class Lifetime:
 
     lua = """
     return function(arguments, state, now, cost)
-      local spent = tonumber(string.match(state or '', ' (%d+)') or 0)
+      local spent = state and select(2, struct.unpack('>I7I7', state)) or 0
       if spent + cost > arguments[1] then return NEVER, arguments[1] - spent, 1e9 end
-      return 0, arguments[1] - spent - cost, 1e9, string.format('%d %d', now + 1e9, spent + cost)
+      return 0, arguments[1] - spent - cost, 1e9, struct.pack('>I7I7', now + 1e9, spent + cost)
     end
     """
     keeps_log = leased = False

@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import redis
 
@@ -98,9 +99,12 @@ class FakeRedisServer:
     """fakeredis behind a real socket."""
 
     def __enter__(self):
-        from fakeredis import TcpFakeServer
+        from fakeredis import FakeRedis, TcpFakeServer
 
         self._server = TcpFakeServer(("127.0.0.1", 0))
+        # Its clients share one interpreter, which the first script sets up.
+        with patch.dict(os.environ, LUA_PATH=str(Path(__file__).with_name("?.lua"))):
+            FakeRedis(server=self._server.fake_server, lua_modules={"struct"}).eval("return 1", 0)
         self._server.daemon_threads = True
         self._server.socket.listen(128)  # its own backlog of 5 drops a burst of connections
         threading.Thread(target=self._server.serve_forever, daemon=True).start()

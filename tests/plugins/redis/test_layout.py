@@ -3,10 +3,12 @@
 import asyncio
 import re
 import time
+from itertools import permutations
 
 import pytest
 
 from paceline import Request, Rule, StorageError
+from paceline_redis._script import source_for
 from tests.support.calls import at_once
 from tests.support.clock import Clock
 from tests.support.servers import wait_until
@@ -80,16 +82,58 @@ def test_a_busy_record_sheds_the_rules_that_it_no_longer_meets(real_redis, limit
     assert not limiter.attempt("k", "1/day")
 
 
-def overwrite_fields(admin, key, value):
-    if admin.type(key) == b"hash":
-        admin.hset(key, mapping=dict.fromkeys(admin.hkeys(key), value))
+def test_a_record_sheds_rules_that_arrive_several_at_a_time(real_redis, limiter_on):
+    limiter = limiter_on(real_redis.url)
+    limiter.attempt("k", "1/day")
+    for amount in range(1, 500, 2):
+        limiter.attempt("k", [f"{amount}/ms", f"{amount + 1}/ms"])
+    assert real_redis.admin.hlen(*real_redis.admin.keys()) <= 96
+
+
+def test_a_record_lasts_for_its_longest_rule_wherever_that_stands(any_redis, limiter_on):
+    short, other, long = Rule("1/second"), Rule("1/minute", by="global"), Rule("1/day")
+    for stack in permutations([short, other, long]):
+        any_redis.admin.flushall()
+        limiter_on(any_redis.url).check(Request(peer="192.0.2.1"), list(stack))
+        lives = sorted(map(any_redis.admin.ttl, any_redis.admin.keys()))
+        assert lives == pytest.approx([60, 86_400], abs=20)
+
+
+def test_the_most_rules_that_a_request_may_meet_are_one_call(real_redis, limiter_on):
+    limiter = limiter_on(real_redis.url, resilience=UNGUARDED)
+    decision = limiter.attempt("k", [f"{amount}/day" for amount in range(1, 65)])
+    assert [window.remaining for window in decision.windows] == list(range(64))
+    assert real_redis.script_calls() == 1
+
+
+def test_a_32_bit_redis_is_refused(real_redis, limiter_on, monkeypatch):
+    def with_a_short_long(algorithms):
+        return source_for(algorithms).replace("struct.size('l')", "4")
+
+    monkeypatch.setattr("paceline_redis._script.source_for", with_a_short_long)
+    with pytest.raises(StorageError, match="needs a 64-bit Redis"):
+        limiter_on(real_redis.url, resilience=UNGUARDED).attempt("k", "1/day")
+
+
+def rewriting(change):
+    def damage(admin, key):
+        if admin.type(key) == b"hash":
+            admin.hset(key, mapping={f: change(state) for f, state in admin.hgetall(key).items()})
+
+    return damage
 
 
 DAMAGE = {
     "lost expiry": lambda admin, key: admin.persist(key),
     "wrong type": lambda admin, key: admin.set(key, "junk"),
-    "junk state": lambda admin, key: overwrite_fields(admin, key, "junk"),
-    "huge state": lambda admin, key: overwrite_fields(admin, key, f"{10**30} 1"),
+    "junk state": rewriting(lambda state: "junk"),
+    "empty state": rewriting(lambda state: ""),
+    "cut state": rewriting(lambda state: state[:-1]),
+    "zeroed state": rewriting(lambda state: bytes(len(state))),
+    "huge state": rewriting(lambda state: b"\xff" * len(state)),
+    "huge counts": rewriting(lambda state: state[:7].ljust(len(state), b"\xff")),
+    "cut lockout": rewriting(lambda state: b"@\x06"),
+    "huge lockout": rewriting(lambda state: b"@" + b"\xff" * 7 + state),
     "log of the wrong type": lambda admin, key: b"}:" in key and admin.set(key, "junk"),
     "junk in the log": lambda admin, key: b"}:" in key and admin.zadd(key, {"x": float("inf")}),
     "lost log": lambda admin, key: b"}:" in key and admin.delete(key),
@@ -99,7 +143,9 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_caller_recovers_from_damaged_state(real_redis, limiter_on, damage):
     limiter, admin = limiter_on(real_redis.url, resilience=UNGUARDED), real_redis.admin
-    rules = ["1/300ms", Rule("1/300ms", algorithm="sliding_window")]
+    algorithms = "token_bucket", "sliding_window", "fixed_window", "concurrency"
+    rules = [Rule("1/300ms", algorithm=each) for each in algorithms]
+    rules.append(Rule("1/150ms", algorithm="sliding_counter"))
     limiter.attempt("k", rules)
     for key in admin.keys("*"):
         DAMAGE[damage](admin, key)

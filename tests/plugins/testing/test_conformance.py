@@ -2,7 +2,7 @@
 
 import pytest
 
-from paceline import Limiter, Rule
+from paceline import Limiter, Rule, StorageError
 from paceline_testing.conformance import AlgorithmSuite, DriverSuite, StorageSuite
 from tests.support.fleets import Cluster
 from tests.support.servers import HAS_REDIS, NO_REDIS
@@ -108,6 +108,14 @@ def test_a_storage_that_spends_on_a_look_fails():
     limiter._storage.decide = lambda charges, spend, patience: decide(charges, True, patience)
     with pytest.raises(AssertionError):
         StorageSuite().test_a_look_spends_nothing(limiter, "k", Rule("3/year"))
+
+
+def test_lua_whose_state_does_not_say_when_it_lapses_fails(redis_url, monkeypatch):
+    bucket = Limiter("memory://").context.algorithms["token_bucket"]
+    monkeypatch.setattr(bucket, "lua", bucket.lua.replace("(form, whole_at,", "(form, stamp,"))
+    policy = Limiter("memory://").peek("", TestTokenBucket.rule).charges[0][1]
+    with pytest.raises(StorageError, match="the time at which it lapses"):
+        TestTokenBucket().test_its_lua_agrees_with_its_python(policy, redis_url)
 
 
 def test_lua_that_rounds_the_wrong_way_fails(redis_url, monkeypatch):

@@ -1,6 +1,6 @@
 -- The twin of sliding_window.py. The log is a sorted set: an entry's score is its time, and its
 -- member the running total before it.
--- State: "empty_at total before span", where `before` is the member of the oldest entry that
+-- State: empty_at, total, before and span, where `before` is the member of the oldest entry that
 -- counts, and `span` the time from it to the newest. Without a state, the log is void.
 
 local MOST_TRIMMED = 256 -- entries removed by one call, so that none holds Redis for long
@@ -10,15 +10,13 @@ local function text(number)
 end
 
 local function encode(newest, window, total, before, oldest)
-  return string.format('%d %d %d %d', newest + window, total, before, newest - oldest)
+  return struct.pack('>I7I7I7I7', newest + window, total, before, newest - oldest)
 end
 
 -- Damaged state reads as none.
 local function decode(state, window)
-  if not state then return end
-  local empty_at, total, before, span = string.match(state, '^(%d+) (%d+) (%d+) (%d+)$')
-  if not empty_at then return end
-  empty_at, total, before = empty_at + 0, total + 0, before + 0
+  if not state or #state ~= 28 then return end
+  local empty_at, total, before, span = struct.unpack('>I7I7I7I7', state)
   if empty_at < NEVER and total < NEVER and before < total then
     return empty_at - window, total, before, empty_at - window - span
   end

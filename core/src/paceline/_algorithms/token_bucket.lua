@@ -1,7 +1,9 @@
 -- The twin of token_bucket.py. A debt can pass 2^53, the end of Lua's exact integers, so it is
 -- held in two parts: tokens * window + part.
--- State: "whole_at life tokens part", where life is whole_at less the stamp.
+-- State: whole_at, life, tokens and part, where life is whole_at less the stamp. Most fit the
+-- short form, whose 19 bytes let three buckets share one small allocation.
 
+local SHORT, LONG = '>I7I5I2I5', '>I7I7I7I7'
 local LONGEST_REFILL = 36530 * 86400e6
 
 local function less(tokens, part, other_tokens, other_part, window)
@@ -16,15 +18,16 @@ local function time_to_repay(tokens, part, amount, window)
 end
 
 local function encode(whole_at, stamp, tokens, part)
-  return string.format('%d %d %d %d', whole_at, whole_at - stamp, tokens, part)
+  local life = whole_at - stamp
+  local form = life < 2 ^ 40 and tokens < 2 ^ 16 and part < 2 ^ 40 and SHORT or LONG
+  return struct.pack(form, whole_at, life, tokens, part)
 end
 
 -- Damaged state reads as none.
 local function decode(state, window)
-  if not state then return end
-  local whole_at, life, tokens, part = string.match(state, '^(%d+) (%d+) (%d+) (%d+)$')
-  if not whole_at then return end
-  whole_at, life, tokens, part = whole_at + 0, life + 0, tokens + 0, part + 0
+  local form = state and (#state == 19 and SHORT or #state == 28 and LONG)
+  if not form then return end
+  local whole_at, life, tokens, part = struct.unpack(form, state)
   if whole_at < NEVER and life <= LONGEST_REFILL and tokens <= MAX_DEBT and part < window then
     return whole_at, whole_at - life, tokens, part
   end

@@ -1,4 +1,4 @@
--- The twin of _flights.py, and the start of a state: "lapses_at began current previous <rest>".
+-- The twin of _flights.py, and the start of a state: lapses_at, began, current and previous.
 
 local function flights_at(flights, now, span)
   if now < flights.began + span then return flights end
@@ -21,18 +21,19 @@ local function subtract(flights, cost, sent_at, span)
 end
 
 local function encode(lapses_at, flights, rest)
-  return string.format('%d %d %d %d ', lapses_at, flights.began, flights.current, flights.previous)
+  return struct.pack('>I7I7I7I7', lapses_at, flights.began, flights.current, flights.previous)
     .. (rest or '')
 end
 
 -- Damaged state reads as none.
 local function decode(state, now)
-  local lapses_at, began, current, previous, rest =
-    string.match(state or '', '^(%d+) (%d+) (%d+) (%d+) (.*)$')
-  lapses_at = tonumber(lapses_at or 0)
+  local lapses_at, began, current, previous = 0
+  if state and #state >= 28 then
+    lapses_at, began, current, previous = struct.unpack('>I7I7I7I7', state)
+  end
   if lapses_at <= now or lapses_at >= NEVER then
     return now, { began = now, current = 0, previous = 0 }, false
   end
-  local flights = { began = began + 0, current = current + 0, previous = previous + 0 }
-  return lapses_at, flights, rest ~= '' and rest
+  local flights = { began = began, current = current, previous = previous }
+  return lapses_at, flights, #state > 28 and string.sub(state, 29)
 end

@@ -1,6 +1,6 @@
 -- The twin of _concurrency.py. The log is a sorted set of leases: the score is when one lapses,
 -- and the member "<when it was first to lapse> <cost>".
--- State: "last held". Without it, the log is void.
+-- State: last and held. Without it, the log is void.
 
 local RETRY_AFTER = 1e6
 
@@ -10,8 +10,8 @@ end
 
 -- Also returns a function that brings the log up to date. Damaged state reads as none.
 local function without_lapsed(state, now, log)
-  local last, held = string.match(state or '', '^(%d+) (%d+)$')
-  last, held = tonumber(last or 0), tonumber(held or 0)
+  local last, held = 0, 0
+  if state and #state == 14 then last, held = struct.unpack('>I7I7', state) end
   local lapsed = last > now and last < NEVER and redis.pcall('ZRANGEBYSCORE', log, '-inf', text(now))
   if not lapsed or lapsed.err then
     return 0, 0, function() redis.call('UNLINK', log) end
@@ -31,7 +31,7 @@ local function step(arguments, state, now, cost, log)
   local last, held, tidy = without_lapsed(state, now, log)
   if cost > 0 and cost <= capacity - held then
     last = math.max(now + window, last + 1)
-    return 0, capacity - held - cost, last - now, string.format('%d %d', last, held + cost), function()
+    return 0, capacity - held - cost, last - now, struct.pack('>I7I7', last, held + cost), function()
       tidy()
       redis.call('ZADD', log, text(last), string.format('%d %d', last, cost))
     end
@@ -50,7 +50,7 @@ local function settle(arguments, state, now, cost, log, receipt)
     redis.call('ZADD', log, text(now + arguments[2]), lease)
     last = math.max(last, now + arguments[2])
   end
-  return held > 0 and string.format('%d %d', last, held)
+  return held > 0 and struct.pack('>I7I7', last, held)
 end
 
 return step, settle

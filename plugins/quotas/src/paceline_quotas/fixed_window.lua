@@ -1,6 +1,6 @@
 -- The twin of _fixed_window.py and _calendar.py.
 -- Arguments: the capacity, the window, and for a calendar the ends of the periods around now.
--- State: "ends_at used"
+-- State: ends_at and used
 
 local function end_of_period(arguments, now)
   local origin = 0
@@ -13,8 +13,8 @@ end
 
 -- Damaged state reads as none.
 local function current(arguments, state, now)
-  local ends_at, used = string.match(state or '', '^(%d+) (%d+)$')
-  ends_at, used = tonumber(ends_at or 0), tonumber(used or 0)
+  local ends_at, used = 0, 0
+  if state and #state == 13 then ends_at, used = struct.unpack('>I7I6', state) end
   if ends_at <= now or used > MAX_DEBT then return end_of_period(arguments, now), 0 end
   if ends_at - now > 2 * arguments[2] then return end_of_period(arguments, now), used, true end
   return ends_at, used
@@ -24,11 +24,11 @@ local function step(arguments, state, now, cost)
   local capacity = arguments[1]
   local ends_at, used, restamped = current(arguments, state, now)
   if cost > 0 and cost <= capacity - used then
-    return 0, capacity - used - cost, ends_at - now, string.format('%d %d', ends_at, used + cost)
+    return 0, capacity - used - cost, ends_at - now, struct.pack('>I7I6', ends_at, used + cost)
   end
   local wait = cost > capacity and NEVER or cost > 0 and ends_at - now or 0
   return wait, math.max(0, capacity - used), used > 0 and ends_at - now or 0,
-    restamped and string.format('%d %d', ends_at, used)
+    restamped and struct.pack('>I7I6', ends_at, used)
 end
 
 local function settle(arguments, state, now, cost, _, receipt)
@@ -36,7 +36,7 @@ local function settle(arguments, state, now, cost, _, receipt)
   if cost > receipt.cost or ends_at == receipt.whole_at then
     used = math.min(used + cost - receipt.cost, MAX_DEBT)
   end
-  return used > 0 and string.format('%d %d', ends_at, used)
+  return used > 0 and struct.pack('>I7I6', ends_at, used)
 end
 
 return step, settle

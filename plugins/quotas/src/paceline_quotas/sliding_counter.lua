@@ -1,17 +1,16 @@
 -- The twin of _sliding_counter.py.
--- State: "lapses_at used earlier", where the period ends one window before the state lapses.
+-- State: lapses_at, used and earlier, where the period ends one window before the state lapses.
 
 local function encode(ends_at, window, used, earlier)
-  return string.format('%d %d %d', ends_at + window, used, earlier)
+  return struct.pack('>I7I6I6', ends_at + window, used, earlier)
 end
 
 -- Damaged state reads as none.
 local function current(state, now, window)
   local ends_at = now - now % window + window
-  local lapses_at, used, earlier = string.match(state or '', '^(%d+) (%d+) (%d+)$')
-  if not lapses_at then return ends_at, 0, 0 end
+  if not state or #state ~= 19 then return ends_at, 0, 0 end
+  local lapses_at, used, earlier = struct.unpack('>I7I6I6', state)
   local ended = lapses_at - window
-  used, earlier = used + 0, earlier + 0
   if ended < ends_at - window or used > MAX_DEBT or earlier > MAX_DEBT then return ends_at, 0, 0 end
   if ended < ends_at then return ends_at, 0, used end
   if ended > ends_at + window then return ends_at, used, earlier, true end

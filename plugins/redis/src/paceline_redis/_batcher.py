@@ -8,8 +8,8 @@ from typing import NamedTuple
 from paceline import StorageError
 
 from ._endpoint import REDIRECTIONS, Endpoint
-from ._lane import Lane
-from ._script import Answer, Call, Script
+from ._lane import Lane, Run
+from ._script import FIGURES, Answer, Call, Script
 
 _MAX_LANES = 8
 _MAX_BATCH_KEYS = 32  # bounds how long one script holds Redis
@@ -101,7 +101,7 @@ class Batcher:
         groups: dict[tuple[int, bool], list[_Waiter]] = {}
         for waiter in batch:
             groups.setdefault(waiter.route, []).append(waiter)
-        runs = [(_joined(waiters), asking) for (_, asking), waiters in groups.items()]
+        runs = [_joined(waiters, asking) for (_, asking), waiters in groups.items()]
         try:
             replies = await lane.run(runs)
         except Exception as error:
@@ -110,8 +110,9 @@ class Batcher:
             if isinstance(reply, Exception):
                 self._fail_with(reply, waiters)
                 continue
-            for (_, future, _, _), answer in zip(waiters, reply, strict=True):
-                if type(answer) is bytes:
+            answers = reply if len(waiters) > 1 else [reply]
+            for (_, future, _, _), answer in zip(waiters, answers, strict=True):
+                if answer[0] != FIGURES:
                     self._distrust_lanes()
                 if not future.done():
                     future.set_result(answer)
@@ -147,11 +148,11 @@ class Batcher:
                 lane.task.cancel()
 
 
-def _joined(waiters: list[_Waiter]) -> Call:
-    joined: Call = ([], [])
-    for (keys, arguments), _, _, _ in waiters:
+def _joined(waiters: list[_Waiter], asking: bool) -> Run:
+    joined: Run = ([], [], asking)
+    for (keys, argument), _, _, _ in waiters:
         joined[0].extend(keys)
-        joined[1].extend(arguments)
+        joined[1].append(argument)
     return joined
 
 

@@ -8,10 +8,12 @@ import redis
 from redis.exceptions import NoScriptError
 
 from ._endpoint import Endpoint, Unsent
-from ._script import ASKING, Call, Script
+from ._script import ASKING, Script
 
-Run = tuple[Call, bool]
-"""One run of the script, and whether it follows an ASK."""
+Run = tuple[list[bytes], list[bytes], bool]
+"""One run of the script: its KEYS, its ARGV, and whether it follows an ASK."""
+
+_Packer = Callable[[list[bytes], list[bytes]], bytes]
 
 
 class Lane:
@@ -56,12 +58,12 @@ class Lane:
             except redis.ConnectionError as error:
                 raise Unsent(error) from None
 
-    async def _exchange(self, runs: Sequence[Run], pack: Callable[[Call], bytes]) -> list[Any]:
+    async def _exchange(self, runs: Sequence[Run], pack: _Packer) -> list[Any]:
         self.silent_ticks = 0
-        commands = [ASKING + pack(call) if asking else pack(call) for call, asking in runs]
+        commands = [ASKING * asking + pack(keys, arguments) for keys, arguments, asking in runs]
         await self._connection.send_packed_command(commands, False)
         replies = []
-        for _, asking in runs:
+        for _, _, asking in runs:
             try:
                 if asking:
                     await self._connection.read_response()

@@ -1,9 +1,15 @@
-"""How charges become Redis keys and script arguments, and how an answer becomes a decision."""
+"""How charges become Redis keys and script arguments, and how an answer becomes a decision.
 
-import json
+Numbers travel packed, since Lua is slow to read and write them as text. A call is its heading, and
+for each charge its cost, its policy and, to settle, its receipt. An answer is its verdict, and a
+standing for each charge.
+"""
+
+import struct
 import time
 from collections.abc import Sequence
 from functools import lru_cache
+from hashlib import blake2s
 
 from redis.crc import key_slot
 
@@ -11,9 +17,19 @@ from paceline import Decision, StorageError
 from paceline.plugin import Charge, Context, Policy, Receipt, StorageSettings, digest
 
 from ._endpoint import NotThere
-from ._script import Answer, Call
+from ._script import FIGURES, Answer, Call
 
 FORMAT_VERSION = 1
+
+_LOOK, _SPEND, _SETTLE, _CLEAR = range(4)
+_CACHED_RECORDS = 16_384
+
+_heading = struct.Struct(">BHq")  # operation, number of keys, patience
+_terms = struct.Struct(">qq??")  # cost, lockout, keeps a log, is a shadow
+_receipt = struct.Struct(">qqq??")  # cost, at, whole_at, is provisional, is conditional
+_verdict = struct.Struct(">qq")  # the time, and the delay or -1 for a refusal
+_standing = struct.Struct(">qqq")
+_lone_answer = struct.Struct(">5q")
 
 
 class Layout:
@@ -27,65 +43,78 @@ class Layout:
         self._opening = f"{context.config[StorageSettings].prefix}{FORMAT_VERSION}:{{".encode()
         self._algorithms = context.algorithms
         self._clock = context.clock or time.time_ns
+        self._record = lru_cache(_CACHED_RECORDS)(self._name_record)
         self._encoded = lru_cache(maxsize=4096)(self._encode_if_fixed)
 
     def deciding(self, charges: Sequence[Charge], spend: bool, patience: int) -> Call:
         keys: list[bytes] = []
-        arguments: list[bytes | int] = [b"spend" if spend else b"look", patience, len(charges)]
-        last_key = record = None
+        terms = b""
         for key, policy, cost in charges:
-            if record is None or key != last_key:
-                last_key, record = key, self._record(key)
-            description, log_suffix = self._encoded(policy) or self._encode(policy)
+            record = self._record(key)
+            its_terms, log_suffix = self._encoded(policy, cost) or self._encode(policy, cost)
             keys.append(record)
             if log_suffix:
                 keys.append(record + log_suffix)
-            arguments += description, cost
-        return keys, arguments
+            terms += its_terms
+        return keys, _heading.pack(_SPEND if spend else _LOOK, len(keys), patience) + terms
 
     def settling(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Call:
-        keys, arguments = self.deciding(charges, True, 0)
-        arguments[0] = b"settle"
-        arguments[4::2] = [
-            b"[%d,%d,%d,%d,%d,%d]"
-            % (cost, *receipt[:3], policy.is_provisional, bool(policy.count_if))
-            for (_, policy, cost), receipt in zip(charges, receipts, strict=True)
-        ]
-        return keys, arguments
+        keys: list[bytes] = []
+        terms = b""
+        for charge, receipt in zip(charges, receipts, strict=True):
+            its_keys, call = self.deciding([charge], True, 0)
+            keys += its_keys
+            policy = charge[1]
+            terms += call[_heading.size :]
+            terms += _receipt.pack(*receipt[:3], policy.is_provisional, policy.count_if)
+        return keys, _heading.pack(_SETTLE, len(keys), 0) + terms
 
     def clearing(self, key: str) -> Call:
-        return [self._record(key)], [b"clear", 0, 0]
+        return [self._record(key)], _heading.pack(_CLEAR, 1, 0)
 
     def slot(self, key: str) -> int:
         return key_slot(self._record(key))
 
-    def _record(self, key: str) -> bytes:
+    def _name_record(self, key: str) -> bytes:
         return self._opening + digest(key) + b"}"
 
-    def _encode_if_fixed(self, policy: Policy) -> tuple[bytes, bytes] | None:
-        return None if callable(policy.meter.lua_arguments) else self._encode(policy)
+    def _encode_if_fixed(self, policy: Policy, cost: int) -> tuple[bytes, bytes] | None:
+        return None if callable(policy.meter.lua_arguments) else self._encode(policy, cost)
 
-    def _encode(self, policy: Policy) -> tuple[bytes, bytes]:
+    def _encode(self, policy: Policy, cost: int) -> tuple[bytes, bytes]:
+        """Return a charge as the script reads it, and what its log adds to a record's name."""
         arguments = policy.meter.lua_arguments
         if callable(arguments):
             arguments = arguments(self._clock() // 1000)
         keeps_log = self._algorithms[policy.algorithm].keeps_log
-        fields = [policy.id, policy.algorithm, arguments, keeps_log, policy.shadow, policy.lockout]
-        while not fields[-1]:
-            fields.pop()
-        log_suffix = f":{policy.id}" if keeps_log else ""
-        return json.dumps(fields, separators=(",", ":")).encode(), log_suffix.encode()
+        # A log's field ends a key's name, so it stays text. Any other is as short as is safe.
+        field = policy.id.encode()
+        field = field if keeps_log else blake2s(field, digest_size=6).digest()
+        form = ">" + "".join(["I2c0" if isinstance(each, str) else "i8" for each in arguments])
+        terms = _terms.pack(cost, policy.lockout, keeps_log, policy.shadow)
+        terms += b"".join(map(_packed, (policy.algorithm, field, form, *arguments)))
+        return terms, b":" + field if keeps_log else b""
 
 
 def decision_from(answer: Answer, charges: Sequence[Charge]) -> Decision:
-    if isinstance(answer, bytes):
-        raise (NotThere if b"READONLY" in answer else StorageError)(answer.decode(errors="replace"))
-    delay = answer[1]
-    if len(answer) == 5:
-        decision = Decision(delay >= 0, charges, (answer[2:],), answer[0])
+    if answer[0] != FIGURES:
+        error = answer[1:].decode(errors="replace")
+        raise (NotThere if "READONLY" in error else StorageError)(error)
+    if len(charges) == 1:
+        now, delay, wait, remaining, reset = _lone_answer.unpack(answer)
+        standings = [(wait, remaining, reset)]
     else:
-        standings = list(zip(answer[2::3], answer[3::3], answer[4::3], strict=True))
-        decision = Decision(delay >= 0, charges, standings, answer[0])
+        now, delay = _verdict.unpack_from(answer)
+        standings = [*_standing.iter_unpack(answer[_verdict.size :])]
+    decision = Decision(delay >= 0, charges, standings, now)
     if delay > 0:
         decision.delay = delay
     return decision
+
+
+def _packed(value: int | str | bytes) -> bytes:
+    """As Lua's `struct` reads `>i8` or `>I2c0`."""
+    if isinstance(value, int):
+        return value.to_bytes(8, signed=True)
+    text = value.encode() if isinstance(value, str) else value
+    return len(text).to_bytes(2) + text

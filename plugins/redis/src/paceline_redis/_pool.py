@@ -10,7 +10,7 @@ from redis.exceptions import NoScriptError
 from paceline import StorageError
 
 from ._endpoint import REDIRECTIONS, Endpoint, Unsent
-from ._script import ASKING, Answer, Call, Script
+from ._script import ASKING, FIGURES, Answer, Call, Script
 
 _MAX_CONNECTIONS = 32
 
@@ -50,7 +50,7 @@ class Pool:
             except IndexError:
                 connection = self._endpoint.connection()
             answer = self._exchange(connection, call, asking)
-            if type(answer) is bytes:
+            if answer[0] != FIGURES:
                 self._distrust(connection)
             return answer
         except BaseException as error:
@@ -90,14 +90,15 @@ class Pool:
                 connection.connect()
             except redis.ConnectionError as error:
                 raise Unsent(error) from None
+        keys, argument = call
         pack = self._script.by_digest
         while True:
             if asking:
                 connection.send_packed_command((ASKING,), False)
                 connection.read_response()
-            connection.send_packed_command((pack(call),), False)
+            connection.send_packed_command((pack(keys, (argument,)),), False)
             try:
-                answer: Answer = connection.read_response()[0]
+                answer: Answer = connection.read_response()
                 return answer
             except NoScriptError:
                 pack = self._script.in_full

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, TypeAlias
 
@@ -10,11 +10,14 @@ import hiredis
 
 from paceline.plugin import Algorithm
 
-Call: TypeAlias = tuple[list[bytes], list[bytes | int]]
-"""One operation's share of the script's KEYS and ARGV."""
+Call: TypeAlias = tuple[list[bytes], bytes]
+"""One operation's share of the script's KEYS, and its item of ARGV."""
 
-Answer: TypeAlias = list[int] | bytes
-"""The script's reply to one call: figures, or an error's text."""
+Answer: TypeAlias = bytes
+"""The script's reply to one call: figures, or an error's text after a mark."""
+
+FIGURES = 0
+"""The first byte of any answer that is not an error."""
 
 _pack: Callable[[Any], Any] = hiredis.pack_command
 ASKING: bytes = _pack((b"ASKING",))
@@ -38,13 +41,11 @@ class Script:
         self._source = source_for(algorithms).encode()
         self._sha = hashlib.sha1(self._source, usedforsecurity=False).hexdigest().encode()
 
-    def by_digest(self, call: Call) -> bytes:
-        keys, arguments = call
+    def by_digest(self, keys: list[bytes], arguments: Sequence[bytes]) -> bytes:
         command: bytes = _pack((b"EVALSHA", self._sha, len(keys), *keys, *arguments))
         return command
 
-    def in_full(self, call: Call) -> bytes:
+    def in_full(self, keys: list[bytes], arguments: Sequence[bytes]) -> bytes:
         """The command for a server that answered NOSCRIPT, and so has not run the call."""
-        keys, arguments = call
         command: bytes = _pack((b"EVAL", self._source, len(keys), *keys, *arguments))
         return command

@@ -1,180 +1,157 @@
 -- Answers a batch of calls, each atomic and each failing alone. The core's Ledger is its twin.
 --
 -- A caller has one hash, its record, with a field for each policy. A field holds the algorithm's
--- state, after "@<time> " if nothing is admitted until then. An algorithm that keeps a log also
--- has the key "<record>:<field>".
+-- state, after "@" and a time if nothing is admitted until then. An algorithm that keeps a log
+-- also has the key "<record>:<field>".
 --
--- ARGV  for each call: its operation, its patience and its number of charges; then for each
---       charge: its policy as JSON, and its cost (to settle: its terms as JSON)
+-- ARGV  a string for each call, and the reply a string for each, as _layout.py describes them
 -- KEYS  for each charge: its record, then its log if it has one; for a clear: the record
--- Reply for each call, an error's text or a list: the time, the delay (-1 for a refusal), and
---       each charge's wait, remaining and reset
 --
--- prelude.lua and load_algorithm come ahead of this file.
+-- prelude.lua and load_algorithm come ahead of this file. Redis runs all of it for each call, so
+-- it makes few tables and functions: each costs as much as a step's arithmetic.
 
-local call, format = redis.call, string.format
+if struct.size('l') < 8 then return redis.error_reply('Paceline needs a 64-bit Redis') end
 
 local EXPIRY_MARGIN = 50 -- ms; Redis may count an expiry from a moment before TIME
 local PRUNE_EVERY = 32 -- fields
+local LOOK, SETTLE, CLEAR = 0, 2, 3
 local AT_SIGN = 64
 
-local clock = call('TIME')
+local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
+local loaded, step, settle
 
-local function read(charge)
-  local state = redis.pcall('HGET', charge.record, charge.policy.field)
-  if type(state) == 'table' then
-    if not string.find(state.err, 'WRONGTYPE') then error(state.err, 0) end
-    call('UNLINK', charge.record)
-    state = false
-  elseif state and string.byte(state) == AT_SIGN then
-    local not_before
-    not_before, state = string.match(state, '^@(%d+) (.*)')
-    charge.not_before = not_before and not_before + 0 < NEVER and not_before + 0 or 0
-  end
-  charge.state = state ~= '' and state
+-- The time before which a field admits nothing, and its state. Damage reads as none.
+local function opened(value)
+  if string.byte(value) ~= AT_SIGN or #value < 8 then return 0, value ~= '' and value end
+  local not_before = struct.unpack('>xI7', value)
+  return not_before < NEVER and not_before or 0, #value > 8 and string.sub(value, 9)
 end
 
-local function write(charge, state)
-  local record = charge.record
-  if charge.not_before > now then state = format('@%d %s', charge.not_before, state or '') end
-  if not state then return call('HDEL', record, charge.policy.field) end
-  if call('HSET', record, charge.policy.field, state) == 0 then return end
-  -- A busy record never expires, so the fields of rules that it no longer meets are dropped here.
-  -- Every state starts with the time at which it lapses.
-  if call('HLEN', record) % PRUNE_EVERY > 0 then return end
-  local fields = call('HGETALL', record)
-  for i = 1, #fields, 2 do
-    local first, second = string.match(fields[i + 1], '^@(%d+) (%d*)')
-    first = first or string.match(fields[i + 1], '^%d+')
-    if math.max(tonumber(first or 0), tonumber(second or 0) or 0) <= now then
-      call('HDEL', record, fields[i])
-    end
-  end
-end
-
--- Make a key last `life` microseconds at least. If it was not written, only restore a lost expiry.
-local function keep(key, life, written)
-  local left, needed = call('PTTL', key), life / 1000 + EXPIRY_MARGIN
+-- Make a key, with `left` as its PTTL, last `life` microseconds at least. If it was not written,
+-- only restore a lost expiry.
+local function keep(key, left, life, written)
+  local needed = life / 1000 + EXPIRY_MARGIN
   if left == -1 or (written and left < needed) then
-    call('PEXPIRE', key, format('%d', needed + EXPIRY_MARGIN))
+    redis.call('PEXPIRE', key, string.format('%d', needed + EXPIRY_MARGIN))
   end
 end
 
-local function step(charge, at, cost)
-  local policy, delay = charge.policy, charge.not_before - at
-  if delay <= 0 then
-    return policy.step(policy.arguments, charge.state, at, cost, charge.log)
+-- A busy record never expires, so the fields of rules that it no longer meets are dropped here.
+local function prune(record, added)
+  if redis.call('HLEN', record) % PRUNE_EVERY >= added then return end
+  local fields = redis.call('HGETALL', record)
+  for i = 1, #fields, 2 do
+    local not_before, state = opened(fields[i + 1])
+    local lapses_at = state and #state >= 7 and struct.unpack('>I7', state) or 0
+    if math.max(not_before, lapses_at) <= now then redis.call('HDEL', record, fields[i]) end
   end
-  local wait = policy.step(policy.arguments, charge.state, at + delay, cost, charge.log)
-  local _, _, reset = policy.step(policy.arguments, charge.state, at + delay, 0, charge.log)
-  return cost > 0 and math.min(wait + delay, NEVER) or 0, 0, reset + delay
 end
 
-local function decide(charges, spend, patience, delay)
-  local at, longest = now + delay, 0
-  local answer = { at, delay, 0, 0, 0 }
-  for i = 1, #charges do
-    local charge = charges[i]
-    local wait, remaining, reset, next_state, write_log = step(charge, at, charge.cost)
-    answer[3 * i], answer[3 * i + 1], answer[3 * i + 2] = wait, remaining, reset
-    charge.next_state, charge.write_log = next_state, write_log
-    if wait > longest and not charge.policy.shadow then longest = wait end
-  end
-  if longest > 0 then
-    if longest <= patience then return decide(charges, spend, 0, longest) end
-    answer[2] = -1
+-- Decides the charges of a call from `position` on, as of `delay` from now. Each is stepped on the
+-- way in, and written on the way out, when the longest wait of them all is known.
+-- Returns that wait; and unless it is within the patience, their standings. If the charge before
+-- shares their record, it is also told how long that must last, and how many fields it has gained
+-- (nil if none was written).
+local function decide(call, position, key, operation, patience, delay, longest, record_before)
+  local cost, lockout, keeps_log, shadow, name, field, form, after =
+    struct.unpack('>i8i8BBI2c0I2c0I2c0', call, position)
+  local arguments = { struct.unpack(form, call, after) }
+  after, arguments[#arguments] = arguments[#arguments], nil
+  if name ~= loaded then loaded, step, settle = name, load_algorithm(name) end
+  local step, record, log, at = step, KEYS[key], keeps_log == 1 and KEYS[key + 1], now + delay
+
+  local not_before, state, changed = 0, redis.pcall('HGET', record, field), false
+  if state and state.err then
+    if not string.find(state.err, 'WRONGTYPE') then error(state.err, 0) end
+    redis.call('UNLINK', record)
+    state = false
+  elseif state then
+    not_before, state = opened(state)
   end
 
-  local life, written = 0, false
-  for i = 1, #charges do
-    local charge, wait, reset = charges[i], answer[3 * i], answer[3 * i + 2]
-    local lockout, changed = charge.policy.lockout, charge.changed
-    if wait > 0 then
-      if lockout and wait < NEVER and charge.not_before <= at then
-        wait = math.max(wait, lockout)
-        reset = math.max(reset, wait)
-        answer[3 * i], answer[3 * i + 1], answer[3 * i + 2] = wait, 0, reset
-        charge.not_before, changed = at + wait, true
+  if operation == SETTLE then
+    local receipt, provisional, conditional = {}
+    receipt.cost, receipt.at, receipt.whole_at, provisional, conditional, after =
+      struct.unpack('>i8i8i8BB', call, after)
+    local settled_at = provisional == 1 and now or math.max(now, not_before)
+    state, changed, cost = settle(arguments, state, settled_at, cost, log, receipt) or false, true, 0
+    if conditional == 1 and select(2, step(arguments, state, now, 0, log)) > 0 then not_before = 0 end
+  end
+
+  local held = not_before > at and not_before - at or 0
+  local wait, remaining, reset, next_state, write_log = step(arguments, state, at + held, cost, log)
+  if held > 0 then
+    wait, remaining, next_state, write_log = cost > 0 and math.min(wait + held, NEVER) or 0, 0
+    reset = held + select(3, step(arguments, state, at + held, 0, log))
+  end
+  if wait > longest and shadow == 0 then longest = wait end
+
+  local standings, life, added = '', 0, nil
+  if after <= #call then
+    longest, standings, life, added =
+      decide(call, after, key + 1 + keeps_log, operation, patience, delay, longest, record)
+  end
+  if longest > 0 and longest <= patience then return longest end
+
+  if wait > 0 then
+    if lockout > 0 and wait < NEVER and held == 0 then
+      wait = math.max(wait, lockout)
+      remaining, reset, not_before, changed = 0, math.max(reset, wait), at + wait, true
+    end
+  elseif longest > 0 and held == 0 then
+    wait, remaining, reset = step(arguments, state, at, 0, log)
+    next_state, write_log = nil
+  elseif delay > 0 and next_state then
+    not_before = at
+  end
+  standings = struct.pack('>i8i8i8', wait, remaining, reset) .. standings
+  if operation == LOOK then return longest, standings end
+
+  -- The state goes first: a full Redis refuses a script's write only if none came before.
+  if changed or next_state then
+    state, changed = next_state or state, true
+    if not_before > now then state = struct.pack('>BI7', AT_SIGN, not_before) .. (state or '') end
+    if state then
+      added = (added or 0) + redis.call('HSET', record, field, state)
+    else
+      redis.call('HDEL', record, field)
+    end
+  end
+  if write_log then write_log() end
+  if log then keep(log, changed and -1 or redis.call('PTTL', log), delay + reset) end
+  if reset > life then life = reset end
+  if record == record_before then return longest, standings, life, added end
+
+  local left = redis.call('PTTL', record)
+  keep(record, left, delay + life, added)
+  if left >= 0 and added and added > 0 then prune(record, added) end
+  return longest, standings, 0
+end
+
+local replies, key = {}, 1
+for i = 1, #ARGV do
+  local call = ARGV[i]
+  local operation, key_count, patience, first = struct.unpack('>BI2i8', call)
+  local ok, longest, standings, delay = true, 0, '', 0
+  if operation == CLEAR then
+    ok, longest = pcall(function(record)
+      for _, field in ipairs(redis.pcall('HKEYS', record)) do
+        redis.call('UNLINK', record .. ':' .. field) -- not in KEYS, but in the record's hash slot
       end
-    elseif longest > 0 then
-      wait, answer[3 * i + 1], reset = step(charge, at, 0)
-      answer[3 * i + 2], charge.next_state, charge.write_log = reset, false, false
-    elseif delay > 0 and charge.next_state then
-      charge.not_before = at
-    end
-
-    if spend then
-      changed = changed or charge.next_state
-      -- The state goes first: a full Redis refuses a script's write only if none came before.
-      if changed then write(charge, charge.next_state or charge.state) end
-      if charge.write_log then charge.write_log() end
-      if charge.log then keep(charge.log, delay + reset, changed) end
-      if reset > life then life = reset end
-      written = written or changed
-      if i == #charges or charges[i + 1].record ~= charge.record then
-        keep(charge.record, delay + life, written)
-        life, written = 0, false
-      end
+      redis.call('UNLINK', record)
+      return 0
+    end, KEYS[key])
+  else
+    ok, longest, standings = pcall(decide, call, first, key, operation, patience, 0, 0)
+    if ok and not standings then
+      delay = longest
+      ok, longest, standings = pcall(decide, call, first, key, operation, 0, delay, 0)
     end
   end
-  return answer
+  local reply = ok and struct.pack('>i8i8', now + delay, longest > 0 and -1 or delay) .. standings
+    or '!' .. tostring(type(longest) == 'table' and longest.err or longest)
+  if #ARGV == 1 then return reply end
+  replies[i], key = reply, key + key_count
 end
-
-local function run(operation, charges, patience)
-  if operation == 'clear' then
-    for _, field in ipairs(redis.pcall('HKEYS', charges.record)) do
-      call('UNLINK', charges.record .. ':' .. field) -- not in KEYS, but in the record's hash slot
-    end
-    call('UNLINK', charges.record)
-    return { now, 0 }
-  end
-  for i = 1, #charges do
-    local charge = charges[i]
-    read(charge)
-    if operation == 'settle' then
-      local policy = charge.policy
-      local cost, charged, at, whole_at, provisional, conditional = unpack(cjson.decode(charge.cost))
-      local state = policy.settle(policy.arguments, charge.state,
-        provisional == 1 and now or math.max(now, charge.not_before),
-        cost, charge.log, { cost = charged, at = at, whole_at = whole_at }) or false
-      if conditional == 1 and select(2, policy.step(policy.arguments, state, now, 0, charge.log)) > 0 then
-        charge.not_before = 0
-      end
-      charge.state, charge.changed, charge.cost = state, true, 0
-    end
-    charge.cost = charge.cost + 0
-  end
-  return decide(charges, operation ~= 'look', patience + 0, 0)
-end
-
-local policies, loaded, its_step, its_settle = {}, nil, nil, nil
-local reply, key, argument = {}, 1, 1
-while ARGV[argument] do
-  local operation, patience, count = ARGV[argument], ARGV[argument + 1], ARGV[argument + 2] + 0
-  local charges = {}
-  argument = argument + 3
-  if operation == 'clear' then charges.record, key = KEYS[key], key + 1 end
-  for i = 1, count do
-    local policy = policies[ARGV[argument]]
-    if not policy then
-      local given = cjson.decode(ARGV[argument])
-      local name = given[2]
-      if name ~= loaded then loaded, its_step, its_settle = name, load_algorithm(name) end
-      policy = {
-        field = given[1], arguments = given[3], keeps_log = given[4], shadow = given[5],
-        lockout = given[6], step = its_step, settle = its_settle,
-      }
-      policies[ARGV[argument]] = policy
-    end
-    local log = policy.keeps_log and KEYS[key + 1]
-    charges[i] = {
-      policy = policy, cost = ARGV[argument + 1], record = KEYS[key], log = log,
-      not_before = 0, state = false, next_state = false, write_log = false,
-    }
-    key, argument = key + (log and 2 or 1), argument + 2
-  end
-  local ok, answer = pcall(run, operation, charges, patience)
-  reply[#reply + 1] = ok and answer or tostring(type(answer) == 'table' and answer.err or answer)
-end
-return reply
+return replies

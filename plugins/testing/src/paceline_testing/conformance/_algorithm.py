@@ -23,7 +23,14 @@ local function timed(real)
     return real({ unpack(arguments, 1, #arguments - 1) }, state, arguments[#arguments], ...)
   end
 end
-return timed(step), timed(settle)
+local function checked(arguments, state, now, ...)
+  local wait, remaining, reset, next_state, write_log = step(arguments, state, now, ...)
+  local lapses_at = next_state and struct.unpack('>I7', next_state)
+  assert(not lapses_at or lapses_at >= now + reset and lapses_at < NEVER,
+    'a state must start with the time at which it lapses')
+  return wait, remaining, reset, next_state, write_log
+end
+return timed(checked), timed(settle)
 """
 
 
