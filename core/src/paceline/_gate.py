@@ -78,30 +78,33 @@ class Gate:
         entry or operation that matches then stands for it. A route with no template is a missing
         path. `root` is where the app is mounted: ASGI's `root_path` or WSGI's `SCRIPT_NAME`.
         """
-        name = route.name if route else None
         matched = self._matching(route, method, path) if self._configured else ()
         operation = None
         for find in self._finders:
             operation = operation or find(route, method, path, root)
-        if route is None and matched:
-            name = matched[0].pattern.text
-        elif route is None and operation:
-            name = operation.name
-        planner = self.limiter._planner
-        plan = planner.request_plans.get((self, route, method, matched, operation))
-        if plan is None:
-            shared = [entry for each in matched for entry in each.entries]
-            marks = route.marks if route else Marks()
-            if not marks.exempt:
-                shared[:0] = self._app_wide
-            plan = planner.plan(
-                [*shared, *(route.shared if route else ())], marks.entries, name, method
+        plans, case = self.limiter._planner.route_plans, (self, route, method, matched, operation)
+        return plans.get(case) or remember(plans, case, self._plan(*case[1:]))
+
+    def _plan(
+        self,
+        route: Route | None,
+        method: str,
+        matched: tuple[_Configured, ...],
+        operation: Operation | None,
+    ) -> tuple[str | None, Plan]:
+        if route is None:
+            route = Route(
+                matched[0].pattern.text if matched else operation.name if operation else None
             )
-            if operation:
-                plan += self.plan_of(operation)
-                check_stack([each.policy for each in plan if isinstance(each, BoundRule)])
-            remember(planner.request_plans, (self, route, method, matched, operation), plan)
-        return name, plan
+        shared = [entry for each in matched for entry in each.entries]
+        if not route.marks.exempt:
+            shared[:0] = self._app_wide
+        planner = self.limiter._planner
+        plan = planner.plan([*shared, *route.shared], route.marks.entries, route.name, method)
+        if operation:
+            plan += self.plan_of(operation)
+            check_stack([each.policy for each in plan if isinstance(each, BoundRule)])
+        return route.name, plan
 
     def verify(self, routes: Collection[Route], has_user: bool) -> None:
         """Raise `ConfigError` for any rule that could not be enforced as it is written."""

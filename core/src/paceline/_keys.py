@@ -2,24 +2,23 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from ._blocking import awaited
 from ._errors import ConfigError, unknown_name
 from ._request import Request
+from ._resolvers.ip import IpResolver
 from ._resolvers.simple import id_text
 from ._rule import KeyFunction
-from ._text import canonical, digest
+from ._text import LONGEST_TEXT, canonical, digest, labelled
 
 KeyMaker: TypeAlias = Callable[[Request], str]
-
-_LONGEST_TEXT = 100
 
 
 def own_key(text: str) -> str:
     """The stored form of a key that the app chose."""
     try:
-        return "=" + text if len(text) <= _LONGEST_TEXT else "#" + digest(text).decode()
+        return "=" + text if len(text) <= LONGEST_TEXT else "#" + digest(text).decode()
     except (TypeError, AttributeError):
         raise TypeError(f"a key must be a str, not {type(text).__name__}") from None
 
@@ -46,7 +45,8 @@ class Keys:
 
     def __init__(self, resolvers: Mapping[str, Callable[..., Any]]) -> None:
         self._resolvers = resolvers
-        self._address = resolvers["ip"]
+        caller = cast(IpResolver, resolvers["ip"]).caller
+        self._by_address: KeyMaker = lambda request: caller(request).labelled
 
     def from_parts(self, parts: Sequence[str]) -> KeyMaker:
         makers = [self._labelled(part, self._resolver(part)) for part in parts]
@@ -69,18 +69,13 @@ class Keys:
         return partial(self._resolvers[kind + colon], name=name) if colon else self._resolvers[kind]
 
     def _labelled(self, label: str, resolve: Callable[[Request], str | None]) -> KeyMaker:
-        address = self._address
+        by_address = self._by_address
 
-        # The label keeps a user apart from an address, and the length keeps parts apart.
         def key_of(request: Request) -> str:
-            kind, value = label, resolve(request)
-            if not value:
-                kind, value = "ip", address(request) or ""
-            if len(value) > _LONGEST_TEXT:
-                return f"{kind}#{digest(value).decode()}"
-            return f"{kind}/{len(value)}/{value}"
+            value = resolve(request)
+            return labelled(label, value) if value else by_address(request)
 
-        return key_of
+        return by_address if label == "ip" else key_of
 
 
 def _hidden(value: str | None) -> str | None:

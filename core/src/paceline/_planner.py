@@ -34,7 +34,8 @@ class Planner:
         self._binder = binder
         self._limiters = limiters
         self._key_plans: dict[Any, KeyPlan] = {}
-        self.request_plans: dict[Hashable, Plan] = {}
+        self._request_plans: dict[Hashable, Plan] = {}
+        self.route_plans: dict[Hashable, tuple[str | None, Plan]] = {}
 
     def defining(self, limiters: Mapping[str, Definition]) -> "Planner":
         """Return a planner that also knows these limiters, which `checked_limiter` gave."""
@@ -114,10 +115,10 @@ class Planner:
         """The plan of a call that takes its keys from a request."""
         name = (tuple(rules) if type(rules) is list else rules, request.route, request.method)
         try:
-            return self.request_plans[name]
+            return self._request_plans[name]
         except (KeyError, TypeError):
             plan = self.plan(_some(rules), (), request.route, request.method)
-            return remember(self.request_plans, name, plan)
+            return remember(self._request_plans, name, plan)
 
     def rules(self, rules: Rules) -> list[Rule]:
         """Spell out the names among some rules."""

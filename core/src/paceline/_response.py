@@ -11,7 +11,6 @@ from ._decision import Decision
 from ._drivers import HeaderStyle
 from ._policy import NEVER, Policy
 from ._rate import SECOND, seconds_text
-from ._request import Request
 
 if TYPE_CHECKING:
     from ._context import Context
@@ -66,9 +65,7 @@ class Responder:
         self._refusals = {status: _problem(status, settings.message, {}) for status in (429, 503)}
         self._refusals[_DENIED] = _problem(_DENIED, "You are not allowed to use this API.", {})
 
-    def headers(
-        self, decision: Decision | None, request: Request, sent: Mapping[str, str]
-    ) -> list[tuple[str, str]]:
+    def headers(self, decision: Decision | None, sent: Mapping[str, str]) -> list[tuple[str, str]]:
         """The headers for any response. `sent` are the app's own, by lower-case name."""
         if decision is not None:
             if decision.refusal_status == _DENIED:  # there is no allowance to tell of
@@ -91,7 +88,7 @@ class Responder:
             headers.append(("Cache-Control", "no-store"))
         return headers
 
-    def refusal(self, decision: Decision, request: Request) -> Refusal:
+    def refusal(self, decision: Decision) -> Refusal:
         members = {k: v for relay in self._relays for k, v in relay.body(decision).items()}
         if members and decision.refusal_status != _DENIED:
             return _problem(decision.refusal_status, self._message, members)

@@ -3,10 +3,19 @@
 from binascii import b2a_base64
 from hashlib import blake2s
 
+LONGEST_TEXT = 100
+
 
 def canonical(name: str) -> str:
     """Fold the spellings of a name: `Token-Bucket` is `token_bucket`."""
     return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def labelled(kind: str, value: str) -> str:
+    """A part of a key. Its kind keeps a user apart from an address, and its length ends it."""
+    if len(value) > LONGEST_TEXT:
+        return f"{kind}#{digest(value).decode()}"
+    return f"{kind}/{len(value)}/{value}"
 
 
 def digest(text: str) -> bytes:

@@ -28,17 +28,20 @@ class Visit:
         side: `limiter.aio`, or `limiter.blocking` for coroutines that `without_loop` runs.
     """
 
-    unsettled = False
-    ended = False
+    # Each is set on the instance: Python 3.11 is slow to read one that the class also has.
+    gathered: Sequence[Charge]
+    waiting: Sequence[Clause]
+    ended: bool
     """Once it is set, a place that is taken is not renewed, as nobody would give it up."""
-    gathered: Sequence[Charge] = ()
-    waiting: Sequence[Clause] = ()
-    _allowed_by_list: bool | None = None
+    _allowed_by_list: bool | None
 
     def __init__(self, side: "AsyncLimiter", request: Request) -> None:
         self.request = request
+        self.gathered = self.waiting = ()
+        self.unsettled = self.ended = False
         self._side = side
         self._phases = Phases()
+        self._allowed_by_list = None
 
     @property
     def decision(self) -> Decision | None:

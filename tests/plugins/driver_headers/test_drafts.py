@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import http_sf
 import pytest
 
-from paceline import Limiter, Request, Rule, Window
+from paceline import Limiter, Rule, Window
 from tests.support.clock import Clock
 
 NOW = datetime(2027, 1, 15, 8, tzinfo=UTC)
@@ -27,7 +27,7 @@ WRITTEN = {
 def headers_after(styles, rules, attempts=1):
     limiter = Limiter("memory://", config={"response": {"headers": styles}}, clock=Clock())
     decisions = [limiter.attempt("k", rules) for _ in range(attempts)]
-    headers = limiter.aio.responder.headers(decisions[-1], Request(), {})
+    headers = limiter.aio.responder.headers(decisions[-1], {})
     assert len(dict(headers)) == len(headers)
     return dict(headers)
 

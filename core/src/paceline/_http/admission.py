@@ -1,7 +1,6 @@
 """Whether a request may go on: at the app's edge, once its user is known, and in its handler."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import attrs
 
@@ -10,7 +9,6 @@ from .._decision import Decision, RateLimited, unlimited
 from .._gate import Route
 from .._keys import own_key
 from .._lists import CallerList
-from .._phases import Phases
 from .._policy import Policy
 from .._rate import checked_cost
 from .._rule import Reference, Rules, limiter_name
@@ -18,23 +16,15 @@ from .._visit import Visit
 from .request import LiveRequest, UserSource
 from .site import Site
 
-if TYPE_CHECKING:
-    from .._aio import AsyncLimiter
-
 
 class Admission(Visit):
     """A visit to a route of a site. Once it is `refused`, only the allow list can admit it."""
 
     request: LiveRequest
-    refused = False
-    _route: Route | None = None
-
-    def __init__(self, site: Site, side: "AsyncLimiter", request: LiveRequest) -> None:
-        self.site = site
-        self.request = request
-        self.user = site.user
-        self._side = side
-        self._phases = Phases()
+    site: Site
+    user: UserSource | None
+    refused: bool
+    _route: Route | None
 
     def meet(self, route: Route | None) -> None:
         """Take up a route's rules. It is None where the app's routing cannot be seen."""

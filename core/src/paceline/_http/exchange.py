@@ -8,6 +8,7 @@ from .._blocking import without_loop
 from .._decision import Decision
 from .._response import Refusal
 from .._rule import Rules
+from .._visit import Visit
 from .admission import Admission
 from .cors import EXPOSE_HEADERS, answers_as_preflight, cors_headers, is_preflight
 from .request import LiveRequest
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 EXCHANGE_KEY = "paceline.exchange"
 
+_ABOUT_THE_BODY = {"content-type", "content-length"}  # all that most responses have
+
 
 class Exchange(Admission):
     """An adapter calls `meet` and `admit`, and runs the app if it may. As the response starts it
@@ -30,9 +33,6 @@ class Exchange(Admission):
         carrier: The request's scope or environ, where handlers and inner apps find the exchange.
     """
 
-    preflight = False
-    """It claims to be one, so it is charged only if a handler turns out to answer it."""
-    answered = False
     _nested = False
     _unsent = math.inf
     _cors: Sequence[tuple[str, str]] = ()
@@ -44,13 +44,17 @@ class Exchange(Admission):
         request: LiveRequest,
         carrier: MutableMapping[str, Any],
     ) -> None:
-        Admission.__init__(self, site, side, request)
+        Visit.__init__(self, side, request)
+        self.site, self.user, self._route = site, site.user, None
+        self.refused = self.answered = False
         self._outer = outer = carrier.get(EXCHANGE_KEY)
         # Meeting the same site again is a new request that the app made to itself.
         if outer is not None and outer.site is not site and not outer.answered:
             self._phases, self._nested = outer._phases, True
-        if request.method == "OPTIONS":
-            self.preflight = is_preflight(request) and request not in site.pretenders
+        self.preflight = (
+            request.method == "OPTIONS" and is_preflight(request) and request not in site.pretenders
+        )
+        """It claims to be one, so it is charged only if a handler turns out to answer it."""
         carrier[EXCHANGE_KEY] = self
 
     async def answer(self, status: int, sent: Mapping[str, str]) -> None:
@@ -98,11 +102,9 @@ class Exchange(Admission):
 
     def headers(self, sent: Mapping[str, str]) -> list[tuple[str, str]]:
         """The headers to add to a response. Only `EXPOSE_HEADERS` may repeat one of the app's."""
-        added = (
-            [] if self._nested else self._side.responder.headers(self.decision, self.request, sent)
-        )
-        for name, _ in added:
-            if name.lower() in sent:
+        added = [] if self._nested else self._side.responder.headers(self.decision, sent)
+        for name in sent:
+            if name not in _ABOUT_THE_BODY:
                 added = [header for header in added if header[0].lower() not in sent]
                 break
         if added and self.request.is_cross_origin():
@@ -112,13 +114,13 @@ class Exchange(Admission):
         return added
 
     def refusal(self) -> Refusal:
-        return self._side.responder.refusal(self.decision_so_far(), self.request)
+        return self._side.responder.refusal(self.decision_so_far())
 
     async def check(self, rules: Rules, key: str | None, cost: int | None) -> Decision:
         if not self.answered:
             return await super().check(rules, key, cost)
         # What has been served cannot be taken back, so each later check stands alone.
-        alone = Admission(self.site, self._side, self.request)
+        alone = Exchange(self.site, self._side, self.request, {})
         alone.user, alone._allowed_by_list = self.user, self._allowed_by_list
         try:
             return await alone.check(rules, key, cost)

@@ -10,6 +10,7 @@ import attrs
 from .._config.settings import UNIX, IpSettings
 from .._log import Log
 from .._request import Request
+from .._text import labelled
 from .forwarding import forwarded_hops, listed_hops, parse_address
 from .networks import Networks
 
@@ -37,6 +38,11 @@ class _Hop:
     trusted: bool
     private: bool
     address: IPv4Address | IPv6Address | None = None
+    labelled: str = attrs.field(init=False)
+    """The key as it is stored."""
+
+    def __attrs_post_init__(self) -> None:
+        self.labelled = labelled("ip", self.key)
 
 
 class IpResolver:

@@ -23,12 +23,12 @@ class AsgiExchange(Exchange):
 
     request: ScopeRequest
     _socket: Socket | None = None
-    _replaced = False
 
     def __init__(self, site: Site, request: ScopeRequest, receive: Receive, send: Send) -> None:
         Exchange.__init__(self, site, site.limiter.aio, request, request.scope)
         self._receive = receive
         self._send = send
+        self._replaced = False
 
     async def run(self, app: App, messages: Rules | None = None) -> None:
         """Run the app for a request that was admitted. `messages` are rules for a WebSocket's."""

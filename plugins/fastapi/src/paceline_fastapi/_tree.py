@@ -7,6 +7,7 @@ from typing import Any, cast
 from fastapi.routing import APIRoute, APIWebSocketRoute
 from starlette import routing
 from starlette.applications import Starlette
+from starlette.convertors import StringConvertor
 from starlette.routing import Host, Match, Mount, Router
 from starlette.types import Scope
 
@@ -35,19 +36,22 @@ class Branch:
         self.template = template
         self.host = host
         self.lineage: dict[int, Branch] = {**(parent.lineage if parent else {}), id(router): self}
-        self.index = PathIndex[tuple[Any, Any, Collection[str]]]()
-        """Each route, its target or branch, and its methods if it matches in the stock way."""
+        self.index = PathIndex[tuple[Any, Any, Collection[str], Collection[str]]]()
+        """Each route; its target or branch; its methods if it matches in the stock way; and its
+        parameters that are not plain text."""
         self.missing = Target(self, Route(name=None))
 
     def locate(self, scope: Scope, path: str) -> tuple[Target, dict[str, Any]]:
         """Choose as the router will. Return the target and the path parameters."""
         get_fallback = None
-        for route, place, methods in self.index.candidates(path):
+        for route, place, methods, converted in self.index.candidates(path):
             # This is all that a stock route's `matches` comes to, at a third of the cost.
             if scope.get("method") in methods and (found := route.path_regex.match(path)):
-                parameters = dict(scope.get("path_params", ()))
-                for name, text in found.groupdict().items():
-                    parameters[name] = route.param_convertors[name].convert(text)
+                parameters = found.groupdict()
+                for name in converted:
+                    parameters[name] = route.param_convertors[name].convert(parameters[name])
+                if "path_params" in scope:
+                    parameters = {**scope["path_params"], **parameters}
                 return place, parameters
             match, child = route.matches(scope)
             if match is Match.FULL:
@@ -85,11 +89,14 @@ class Tree:
         self.routes: list[Route] = []
         self.root = self._explore(Branch(app.router, Layers().with_app(app), prefix, "", None))
         self._fill_indexes()
-        self._watched = [each for router in self.routers for each in routers_within(router)]
-        self._seen = [list(router.routes) for router in self._watched]
+        watched = [each for router in self.routers for each in routers_within(router)]
+        self._seen = [(router, list(router.routes)) for router in watched]
 
     def is_current(self) -> bool:
-        return [router.routes for router in self._watched] == self._seen
+        for router, routes in self._seen:  # noqa: SIM110 - every request comes this way
+            if router.routes != routes:
+                return False
+        return True
 
     def _explore(self, branch: Branch) -> Branch:
         self.routers.append(branch.router)
@@ -125,4 +132,8 @@ class Tree:
             if type(route).matches in _STOCK_MATCHES:
                 template = f"{route.path}/*" if mounted else route.path
                 methods = getattr(route, "methods", None) or ()
-            branch.index.add(template, (route, place, methods))
+            convertors = getattr(route, "param_convertors", {})
+            converted = [
+                name for name in convertors if type(convertors[name]) is not StringConvertor
+            ]
+            branch.index.add(template, (route, place, methods, converted))

@@ -24,7 +24,7 @@ class Extension:
     def __init__(self, app: Flask, site: Site) -> None:
         self._app = app
         self._site = site
-        self._routes: dict[int, Routes] | None = None  # by id, since rules are not hashable
+        self._routes: dict[int, Routes] = {}  # by id, since rules are not hashable
         self._verify_early(app.url_map.iter_rules())
         self._wsgi_app = app.wsgi_app
         self._preprocess_request = app.preprocess_request
@@ -51,12 +51,13 @@ class Extension:
             log.warning_once("a request that does not come through app.wsgi_app is not limited")
             return self._preprocess_request(*arguments)
 
-        routes = self._routes_for(native)
+        rule = native.url_rule
+        routes = self._routes.get(id(rule)) or self._read_routes()[id(rule)]
         exchange.user = self._site.user
         exchange.request.follow(native)
         exchange.meet(routes.by_method.get(native.method, routes.otherwise))
         if exchange.preflight:
-            if getattr(native.url_rule, "provide_automatic_options", routes is _MISSING):
+            if getattr(rule, "provide_automatic_options", routes is _MISSING):
                 exchange.request.identify_as(None)
                 return self._preprocess_request(*arguments)
             exchange.preflight = False
@@ -92,24 +93,19 @@ class Extension:
             answer = handle(*arguments, error)
         return refusal.response if answer is refusal else answer
 
-    def _routes_for(self, native: Request) -> Routes:
-        known = self._start() if self._routes is None else self._routes
-        if native.url_rule is None:
-            return _MISSING
-        if id(native.url_rule) not in known:  # it was added to the URL map by hand
-            known = self._start()
-        return known[id(native.url_rule)]
+    def _read_routes(self) -> dict[int, Routes]:
+        """Flask has no start-up hook, but an app is complete by its first request.
 
-    def _start(self) -> dict[int, Routes]:
-        """Flask has no start-up hook, but an app is complete by its first request."""
+        A rule that is added to the URL map by hand is read when a request first meets it.
+        """
         if self._site.user is None and hasattr(self._app, "login_manager"):
             self._site.user = _logged_in_user
         routes = {id(rule): routes_of(self._app, rule) for rule in self._app.url_map.iter_rules()}
         self._site.verify(_each(routes.values()))
-        if self._routes is None:
+        if not self._routes:
             self._site.gate.report(_each(routes.values()))
-        self._routes = routes
-        return routes
+        self._routes = {**routes, id(None): _MISSING}
+        return self._routes
 
     def _verify_early(self, rules: Iterable[Rule]) -> None:
         """Stop start-up for a mistake that can be seen by now. Flask-Login may yet be set up."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from paceline import Decision, Request
+from paceline import Decision
 from paceline.driver import Driver, Responder, Served
 from paceline.plugin import SECOND, Context
 from paceline_driver_extension import ExtensionDriver
@@ -60,7 +60,7 @@ def _headers(
     decision = Decision(allowed, charges, standings, now=0)
     return {
         name: _component(components, "headers", name, {"schema": {"type": _type_of(value)}})
-        for name, value in responder.headers(decision, Request(), {})
+        for name, value in responder.headers(decision, {})
         if name != "Cache-Control"
     }
 

@@ -75,7 +75,9 @@ class WsgiExchange(Exchange):
     def _start_response(
         self, status: str, headers: _Headers, exc_info: Any = None, /
     ) -> Callable[[bytes], object]:
-        sent = {name.lower(): value for name, value in headers}
+        sent = {}
+        for name, value in headers:  # a comprehension is a call, before Python 3.12
+            sent[name.lower()] = value
         if self.preflight or self.waiting or self.unsettled or self.refused:
             self._answer(int(status[:3]), sent)
         self.answered = True
