@@ -38,6 +38,8 @@ def rows(redis):
     places = {"memory": None, "Redis": redis.url}
     for place, url in places.items():
         yield Row(f"`attempt`, {place}", buckets(url, RATE), goal=2)
+    unseen = {OURS: ours(redis.url, RATE), "throttled-py GCRA": throttled_py(redis.url, RATE)}
+    yield Row("`attempt`, Redis, more keys than are cached", unseen, keys=50_000)
     stacks = {OURS: ours(redis.url, STACK), "throttled-py GCRA": throttled_py(redis.url, *STACK)}
     yield Row("`attempt`, Redis, three rules", stacks, goal=4)
     for tasks, who, goal in (64, "64 tasks", 5), (1, "a lone caller", None):

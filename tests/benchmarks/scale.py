@@ -33,7 +33,8 @@ def by_number_of_keys(url, count):
     call, keys = ours(url, "1000/year", **ROOMY), keys_for(count)
     for key in keys:
         call(key)
-    return best_mean(call, random.choices(keys, k=10_000), 3)
+    # Copies, since an app's keys are newly made and do not lie scattered among a million others.
+    return best_mean(call, [key.encode().decode() for key in random.choices(keys, k=10_000)], 3)
 
 
 def by_length_of_log(url, entries):
@@ -74,7 +75,7 @@ def bytes_per_caller(call, used, count=20_000):
     keys = keys_for(count)
     call("warm")
     before = used()
-    for key in keys:
+    for key in keys * 2:  # a first call can leave a smaller state than any later one
         call(key)
     return round((used() - before) / count)
 
@@ -110,7 +111,7 @@ def rows(redis):
 
     yield "| Bytes per caller | Memory | SQLite | Redis | throttled-py on Redis |"
     yield "|---|--:|--:|--:|--:|"
-    for name, rules in ("One bucket", SLOW[:1]), ("Three buckets", SLOW), ("A log of one", [LOG]):
+    for name, rules in ("One bucket", SLOW[:1]), ("Three buckets", SLOW), ("A log of two", [LOG]):
         peer = in_redis(throttled_py(redis.url, *rules)) if LOG not in rules else ""
         sizes = in_memory(rules), in_sqlite(rules), in_redis(ours(redis.url, rules))
         yield f"| {name} | {' | '.join(map(str, sizes))} | {peer} |"

@@ -11,6 +11,7 @@ from ._blocking import Blocking, despite_cancellation
 from ._contracts import AsyncStorage
 from ._decision import Decision, RateLimited, unlimited
 from ._errors import ConfigError
+from ._joining import joined
 from ._keys import own_key
 from ._rate import MAX_WINDOW, SECOND, checked_cost
 from ._request import Request
@@ -59,11 +60,13 @@ class AsyncLimiter:
         return decision
 
     async def settle(self, decision: Decision, *, cost: int, name: str | None = None) -> Decision:
-        costs = dict.fromkeys(estimates(decision, checked_cost(cost), name), checked_cost(cost))
+        cost = checked_cost(cost)
+        costs = dict.fromkeys(estimates(decision, cost, name), cost)
         # A plan may have given this caller no such rule, so an unknown name cannot be an error.
         if name and decision.charges and not (costs or self.limiter._planner.defines(name)):
             self.limiter.context.log.warning_once(f"settle found no rule named {name!r} to change")
-        return await settle(self.storage, decision, costs)
+        await settle(self.storage, decision, costs)
+        return joined([decision])
 
     async def wait(
         self,

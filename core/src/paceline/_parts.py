@@ -49,5 +49,6 @@ async def settle_in_parts(
 
 async def _as_if_refused(part: Decider, decision: Decision) -> Decision:
     if any(open_charges(decision)):
-        return await hand_back(part, decision)
+        await hand_back(part, decision)
+        return joined([decision])
     return as_only_a_look(await part.adecide(costless(decision.charges), False))

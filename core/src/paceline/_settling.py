@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from ._contracts import Decider
 from ._decision import Decision
-from ._joining import joined
 from ._locks import fork_safe_lock
 from ._policy import Charge, Receipt
 from ._rule import limiter_name
@@ -27,8 +26,8 @@ def as_only_a_look(decision: Decision) -> Decision:
     return decision
 
 
-async def settle(storage: Decider, decision: Decision, costs: Mapping[Charge, int]) -> Decision:
-    """Give some charges their final costs. Return the decision as it then stands."""
+async def settle(storage: Decider, decision: Decision, costs: Mapping[Charge, int]) -> None:
+    """Give some charges their final costs. `joined` then shows the decision as it stands."""
     parts, charges, receipts = [], [], []
     with _LOCK:
         for part, charge, receipt in open_charges(decision):
@@ -42,11 +41,10 @@ async def settle(storage: Decider, decision: Decision, costs: Mapping[Charge, in
         revision = await storage.asettle(charges, receipts)
         for part in set(parts):
             part.revisions += (revision,)
-    return joined([decision])
 
 
-async def hand_back(storage: Decider, decision: Decision) -> Decision:
-    return await settle(storage, decision, dict.fromkeys(decision.charges, 0))
+async def hand_back(storage: Decider, decision: Decision) -> None:
+    await settle(storage, decision, dict.fromkeys(decision.charges, 0))
 
 
 def estimates(decision: Decision, cost: int, name: str | None) -> list[Charge]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from paceline import StorageError
 
 from ._endpoint import REDIRECTIONS, Endpoint
-from ._lane import Lane, Run
+from ._lane import Lane
 from ._script import FIGURES, Answer, Call, Script
 
 _MAX_LANES = 8
@@ -93,7 +93,7 @@ class Batcher:
             waiter = self._waiting.popleft()
             if not waiter.future.done():  # a caller who has left spends nothing
                 batch.append(waiter)
-                keys += len(waiter.call[0])
+                keys += waiter.call[0]
         return batch
 
     async def _send(self, lane: Lane, batch: list[_Waiter]) -> None:
@@ -101,7 +101,7 @@ class Batcher:
         groups: dict[tuple[int, bool], list[_Waiter]] = {}
         for waiter in batch:
             groups.setdefault(waiter.route, []).append(waiter)
-        runs = [_joined(waiters, asking) for (_, asking), waiters in groups.items()]
+        runs = [([each.call for each in group], asking) for (_, asking), group in groups.items()]
         try:
             replies = await lane.run(runs)
         except Exception as error:
@@ -146,14 +146,6 @@ class Batcher:
             lane.silent_ticks += 1
             if lane.silent_ticks > _TICKS_PER_TIMEOUT and lane.task:
                 lane.task.cancel()
-
-
-def _joined(waiters: list[_Waiter], asking: bool) -> Run:
-    joined: Run = ([], [], asking)
-    for (keys, argument), _, _, _ in waiters:
-        joined[0].extend(keys)
-        joined[1].append(argument)
-    return joined
 
 
 def _fail(waiters: Iterable[_Waiter], reason: str) -> None:

@@ -1,19 +1,17 @@
 """One asyncio connection, carrying one batch of calls at a time."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import redis
 from redis.exceptions import NoScriptError
 
 from ._endpoint import Endpoint, Unsent
-from ._script import ASKING, Script
+from ._script import ASKING, Call, Opening, Script
 
-Run = tuple[list[bytes], list[bytes], bool]
-"""One run of the script: its KEYS, its ARGV, and whether it follows an ASK."""
-
-_Packer = Callable[[list[bytes], list[bytes]], bytes]
+Run = tuple[list[Call], bool]
+"""The calls in one run of the script, and whether it follows an ASK."""
 
 
 class Lane:
@@ -58,12 +56,16 @@ class Lane:
             except redis.ConnectionError as error:
                 raise Unsent(error) from None
 
-    async def _exchange(self, runs: Sequence[Run], pack: _Packer) -> list[Any]:
+    async def _exchange(self, runs: Sequence[Run], opening: Opening) -> list[Any]:
         self.silent_ticks = 0
-        commands = [ASKING * asking + pack(keys, arguments) for keys, arguments, asking in runs]
+        commands = []
+        for calls, asking in runs:
+            key_counts, keys, arguments = zip(*calls, strict=True)
+            start = ASKING * asking + opening(sum(key_counts), len(calls))
+            commands.append(b"".join((start, *keys, *arguments)))
         await self._connection.send_packed_command(commands, False)
         replies = []
-        for _, _, asking in runs:
+        for _, asking in runs:
             try:
                 if asking:
                     await self._connection.read_response()

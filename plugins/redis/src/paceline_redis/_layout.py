@@ -1,8 +1,8 @@
 """How charges become Redis keys and script arguments, and how an answer becomes a decision.
 
-Numbers travel packed, since Lua is slow to read and write them as text. A call is its heading, and
-for each charge its cost, its policy and, to settle, its receipt. An answer is its verdict, and a
-standing for each charge.
+Numbers travel packed, since Lua is slow to read and write them as text. A call is its heading, its
+operation, and for each charge its terms, its policy and, to settle, its receipt. An answer is its
+verdict, and a standing for each charge.
 """
 
 import struct
@@ -17,16 +17,16 @@ from paceline import Decision, StorageError
 from paceline.plugin import Charge, Context, Policy, Receipt, StorageSettings, digest
 
 from ._endpoint import NotThere
-from ._script import FIGURES, Answer, Call
+from ._script import FIGURES, Answer, Call, framed
 
 FORMAT_VERSION = 1
 
-_LOOK, _SPEND, _SETTLE, _CLEAR = range(4)
-_CACHED_RECORDS = 16_384
+_CACHED_KEYS = 16_384
+_LOOK, _SPEND, _SETTLE, _CLEAR = b"\4look", b"\5spend", b"\6settle", b"\5clear"
 
-_heading = struct.Struct(">BHq")  # operation, number of keys, patience
-_terms = struct.Struct(">qq??")  # cost, lockout, keeps a log, is a shadow
-_receipt = struct.Struct(">qqq??")  # cost, at, whole_at, is provisional, is conditional
+_heading = struct.Struct(">Hq").pack  # number of keys, patience
+_terms = struct.Struct(">qq??").pack  # cost, lockout, keeps a log, is a shadow
+_receipt = struct.Struct(">qqq??").pack  # cost, at, whole_at, is provisional, is conditional
 _verdict = struct.Struct(">qq")  # the time, and the delay or -1 for a refusal
 _standing = struct.Struct(">qqq")
 _lone_answer = struct.Struct(">5q")
@@ -43,40 +43,38 @@ class Layout:
         self._opening = f"{context.config[StorageSettings].prefix}{FORMAT_VERSION}:{{".encode()
         self._algorithms = context.algorithms
         self._clock = context.clock or time.time_ns
-        self._record = lru_cache(_CACHED_RECORDS)(self._name_record)
+        self._framed_keys = lru_cache(_CACHED_KEYS)(self._frame_keys)
         self._encoded = lru_cache(maxsize=4096)(self._encode_if_fixed)
 
     def deciding(self, charges: Sequence[Charge], spend: bool, patience: int) -> Call:
-        keys: list[bytes] = []
-        terms = b""
+        key_count, keys, terms = 0, b"", _SPEND if spend else _LOOK
         for key, policy, cost in charges:
-            record = self._record(key)
-            its_terms, log_suffix = self._encoded(policy, cost) or self._encode(policy, cost)
-            keys.append(record)
-            if log_suffix:
-                keys.append(record + log_suffix)
+            its_terms, log = self._encoded(policy, cost) or self._encode(policy, cost)
+            key_count += 2 if log else 1
+            keys += self._framed_keys(key, log)
             terms += its_terms
-        return keys, _heading.pack(_SPEND if spend else _LOOK, len(keys), patience) + terms
+        return key_count, keys, framed(_heading(key_count, patience) + terms)
 
     def settling(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Call:
-        keys: list[bytes] = []
-        terms = b""
-        for charge, receipt in zip(charges, receipts, strict=True):
-            its_keys, call = self.deciding([charge], True, 0)
-            keys += its_keys
-            policy = charge[1]
-            terms += call[_heading.size :]
-            terms += _receipt.pack(*receipt[:3], policy.is_provisional, policy.count_if)
-        return keys, _heading.pack(_SETTLE, len(keys), 0) + terms
+        key_count, keys, _ = self.deciding(charges, True, 0)
+        terms = _SETTLE
+        for (_, policy, cost), receipt in zip(charges, receipts, strict=True):
+            terms += (self._encoded(policy, cost) or self._encode(policy, cost))[0]
+            terms += _receipt(*receipt[:3], policy.is_provisional, policy.count_if)
+        return key_count, keys, framed(_heading(key_count, 0) + terms)
 
     def clearing(self, key: str) -> Call:
-        return [self._record(key)], _heading.pack(_CLEAR, 1, 0)
+        return 1, framed(self._record(key)), framed(_heading(1, 0) + _CLEAR)
 
     def slot(self, key: str) -> int:
         return key_slot(self._record(key))
 
-    def _name_record(self, key: str) -> bytes:
+    def _record(self, key: str) -> bytes:
         return self._opening + digest(key) + b"}"
+
+    def _frame_keys(self, key: str, log: bytes) -> bytes:
+        record = self._record(key)
+        return framed(record) + framed(record + log) if log else framed(record)
 
     def _encode_if_fixed(self, policy: Policy, cost: int) -> tuple[bytes, bytes] | None:
         return None if callable(policy.meter.lua_arguments) else self._encode(policy, cost)
@@ -91,7 +89,7 @@ class Layout:
         field = policy.id.encode()
         field = field if keeps_log else blake2s(field, digest_size=6).digest()
         form = ">" + "".join(["I2c0" if isinstance(each, str) else "i8" for each in arguments])
-        terms = _terms.pack(cost, policy.lockout, keeps_log, policy.shadow)
+        terms = _terms(cost, policy.lockout, keeps_log, policy.shadow)
         terms += b"".join(map(_packed, (policy.algorithm, field, form, *arguments)))
         return terms, b":" + field if keeps_log else b""
 

@@ -90,15 +90,15 @@ class Pool:
                 connection.connect()
             except redis.ConnectionError as error:
                 raise Unsent(error) from None
-        keys, argument = call
-        pack = self._script.by_digest
+        key_count, keys, argument = call
+        opening = self._script.by_digest
         while True:
             if asking:
                 connection.send_packed_command((ASKING,), False)
                 connection.read_response()
-            connection.send_packed_command((pack(keys, (argument,)),), False)
+            connection.send_packed_command((opening(key_count, 1) + keys + argument,), False)
             try:
                 answer: Answer = connection.read_response()
                 return answer
             except NoScriptError:
-                pack = self._script.in_full
+                opening = self._script.in_full

@@ -2,16 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from importlib.resources import files
-from typing import Any, TypeAlias
-
-import hiredis
+from typing import TypeAlias
 
 from paceline.plugin import Algorithm
 
-Call: TypeAlias = tuple[list[bytes], bytes]
-"""One operation's share of the script's KEYS, and its item of ARGV."""
+Call: TypeAlias = tuple[int, bytes, bytes]
+"""One operation: the number of its KEYS, and then, framed, those keys and its item of ARGV."""
+
+Opening: TypeAlias = Callable[[int, int], bytes]
+"""Returns the start of a command that runs the script on so many keys and so many calls."""
 
 Answer: TypeAlias = bytes
 """The script's reply to one call: figures, or an error's text after a mark."""
@@ -19,8 +21,7 @@ Answer: TypeAlias = bytes
 FIGURES = 0
 """The first byte of any answer that is not an error."""
 
-_pack: Callable[[Any], Any] = hiredis.pack_command
-ASKING: bytes = _pack((b"ASKING",))
+ASKING = b"*1\r\n$6\r\nASKING\r\n"
 
 
 def source_for(algorithms: Mapping[str, Algorithm]) -> str:
@@ -36,16 +37,24 @@ def _source(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 
 
+def framed(argument: bytes) -> bytes:
+    """An argument as the protocol carries it. One that recurs is framed only once."""
+    return b"$%d\r\n%b\r\n" % (len(argument), argument)
+
+
 class Script:
+    """A command is one of its openings, then the keys of its calls, then their arguments."""
+
     def __init__(self, algorithms: Mapping[str, Algorithm]) -> None:
         self._source = source_for(algorithms).encode()
-        self._sha = hashlib.sha1(self._source, usedforsecurity=False).hexdigest().encode()
+        sha = hashlib.sha1(self._source, usedforsecurity=False).hexdigest().encode()
+        self.by_digest: Opening = lru_cache(1024)(partial(_opening, b"EVALSHA", sha))
 
-    def by_digest(self, keys: list[bytes], arguments: Sequence[bytes]) -> bytes:
-        command: bytes = _pack((b"EVALSHA", self._sha, len(keys), *keys, *arguments))
-        return command
+    def in_full(self, key_count: int, call_count: int) -> bytes:
+        """For a server that answered NOSCRIPT, and so has not run the calls."""
+        return _opening(b"EVAL", self._source, key_count, call_count)
 
-    def in_full(self, keys: list[bytes], arguments: Sequence[bytes]) -> bytes:
-        """The command for a server that answered NOSCRIPT, and so has not run the call."""
-        command: bytes = _pack((b"EVAL", self._source, len(keys), *keys, *arguments))
-        return command
+
+def _opening(verb: bytes, script: bytes, key_count: int, call_count: int) -> bytes:
+    arguments = map(framed, (verb, script, b"%d" % key_count))
+    return b"*%d\r\n%b" % (3 + key_count + call_count, b"".join(arguments))

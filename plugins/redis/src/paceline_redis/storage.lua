@@ -12,18 +12,13 @@
 
 if struct.size('l') < 8 then return redis.error_reply('Paceline needs a 64-bit Redis') end
 
-local EXPIRY_MARGIN = 50 -- ms; Redis may count an expiry from a moment before TIME
-local PRUNE_EVERY = 32 -- fields
-local LOOK, SETTLE, CLEAR = 0, 2, 3
-local AT_SIGN = 64
-
 local clock = redis.call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 local loaded, step, settle
 
 -- The time before which a field admits nothing, and its state. Damage reads as none.
 local function opened(value)
-  if string.byte(value) ~= AT_SIGN or #value < 8 then return 0, value ~= '' and value end
+  if string.sub(value, 1, 1) ~= '@' or #value < 8 then return 0, value ~= '' and value end
   local not_before = struct.unpack('>xI7', value)
   return not_before < NEVER and not_before or 0, #value > 8 and string.sub(value, 9)
 end
@@ -31,6 +26,7 @@ end
 -- Make a key, with `left` as its PTTL, last `life` microseconds at least. If it was not written,
 -- only restore a lost expiry.
 local function keep(key, left, life, written)
+  local EXPIRY_MARGIN = 50 -- ms; Redis may count an expiry from a moment before TIME
   local needed = life / 1000 + EXPIRY_MARGIN
   if left == -1 or (written and left < needed) then
     redis.call('PEXPIRE', key, string.format('%d', needed + EXPIRY_MARGIN))
@@ -39,6 +35,7 @@ end
 
 -- A busy record never expires, so the fields of rules that it no longer meets are dropped here.
 local function prune(record, added)
+  local PRUNE_EVERY = 32 -- fields
   if redis.call('HLEN', record) % PRUNE_EVERY >= added then return end
   local fields = redis.call('HGETALL', record)
   for i = 1, #fields, 2 do
@@ -70,7 +67,7 @@ local function decide(call, position, key, operation, patience, delay, longest, 
     not_before, state = opened(state)
   end
 
-  if operation == SETTLE then
+  if operation == 'settle' then
     local receipt, provisional, conditional = {}
     receipt.cost, receipt.at, receipt.whole_at, provisional, conditional, after =
       struct.unpack('>i8i8i8BB', call, after)
@@ -106,12 +103,12 @@ local function decide(call, position, key, operation, patience, delay, longest, 
     not_before = at
   end
   standings = struct.pack('>i8i8i8', wait, remaining, reset) .. standings
-  if operation == LOOK then return longest, standings end
+  if operation == 'look' then return longest, standings end
 
   -- The state goes first: a full Redis refuses a script's write only if none came before.
   if changed or next_state then
     state, changed = next_state or state, true
-    if not_before > now then state = struct.pack('>BI7', AT_SIGN, not_before) .. (state or '') end
+    if not_before > now then state = '@' .. struct.pack('>I7', not_before) .. (state or '') end
     if state then
       added = (added or 0) + redis.call('HSET', record, field, state)
     else
@@ -132,9 +129,9 @@ end
 local replies, key = {}, 1
 for i = 1, #ARGV do
   local call = ARGV[i]
-  local operation, key_count, patience, first = struct.unpack('>BI2i8', call)
+  local key_count, patience, operation, first = struct.unpack('>I2i8Bc0', call)
   local ok, longest, standings, delay = true, 0, '', 0
-  if operation == CLEAR then
+  if operation == 'clear' then
     ok, longest = pcall(function(record)
       for _, field in ipairs(redis.pcall('HKEYS', record)) do
         redis.call('UNLINK', record .. ':' .. field) -- not in KEYS, but in the record's hash slot

@@ -58,6 +58,8 @@ def lay_out(connection: sqlite3.Connection, path: Path) -> None:
         path.chmod(0o600)  # before there is a WAL file, which takes the same mode
     connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA synchronous = NORMAL")
+    # A request waits for each checkpoint, which takes some 6 ms at the default of 1,000 pages.
+    connection.execute("PRAGMA wal_autocheckpoint = 250")
     if is_new:
         with connection:
             connection.execute("BEGIN IMMEDIATE")
