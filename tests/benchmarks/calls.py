@@ -1,5 +1,8 @@
 """Calls of the limiter itself"""
 
+import logging
+from itertools import count
+
 from limits.strategies import FixedWindowRateLimiter, SlidingWindowCounterRateLimiter
 
 from paceline import Limiter, Rule
@@ -7,12 +10,14 @@ from tests.benchmarks.harness import OURS, Row
 from tests.benchmarks.peers import limits_package, pyrate_limiter, throttled_py, throttled_py_async
 
 RATE = "10000/hour"
+QUIET = logging.Logger("quiet", logging.ERROR)
+RATE_OF_FEW = "100/day"
 STACK = ["5000/minute", RATE, "20000/day"]
 
 
 def ours(url, rules, **config):
     """It yields the decision, which holds the remaining count and the reset."""
-    attempt = Limiter(url or "memory://", config=config).attempt
+    attempt = Limiter(url or "memory://", config=config, logger=QUIET).attempt
     return lambda key: attempt(key, rules)
 
 
@@ -34,10 +39,22 @@ def buckets(url, rate):
     }
 
 
+def on_new_keys(max_keys):
+    def renaming(call):
+        numbers = count()
+        return lambda key: call(f"{key} {next(numbers)}")
+
+    peer = throttled_py(None, RATE_OF_FEW, room={"MAX_SIZE": max_keys})
+    own = ours(None, RATE_OF_FEW, storage={"max_keys": max_keys})
+    return {OURS: renaming(own), "throttled-py GCRA": renaming(peer)}
+
+
 def rows(redis):
     places = {"memory": None, "Redis": redis.url}
     for place, url in places.items():
         yield Row(f"`attempt`, {place}", buckets(url, RATE), goal=2)
+    yield Row("New keys, memory", on_new_keys(10**6))
+    yield Row("New keys, memory that is full", on_new_keys(5000))
     unseen = {OURS: ours(redis.url, RATE), "throttled-py GCRA": throttled_py(redis.url, RATE)}
     yield Row("`attempt`, Redis, more keys than are cached", unseen, keys=50_000)
     stacks = {OURS: ours(redis.url, STACK), "throttled-py GCRA": throttled_py(redis.url, *STACK)}

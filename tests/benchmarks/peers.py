@@ -11,8 +11,8 @@ import throttled.asyncio
 ROOM_FOR_KEYS = {"MAX_SIZE": 2 * 10**6}  # throttled-py would otherwise keep only 1,024
 
 
-def throttled_py(url, *rates, using="gcra"):
-    store = throttled.RedisStore(url) if url else throttled.MemoryStore(options=ROOM_FOR_KEYS)
+def throttled_py(url, *rates, using="gcra", room=ROOM_FOR_KEYS):
+    store = throttled.RedisStore(url) if url else throttled.MemoryStore(options=room)
     limiters = [
         throttled.Throttled(using=using, quota=rate, store=store, key_prefix=f"t{using[0]}{index}")
         for index, rate in enumerate(rates)

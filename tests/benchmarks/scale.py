@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter, time_ns
 
 from paceline import Limiter, Rule
-from tests.benchmarks.calls import ours
+from tests.benchmarks.calls import QUIET, ours
 from tests.benchmarks.harness import keys_for
 from tests.benchmarks.peers import throttled_py
 
@@ -55,7 +55,7 @@ def longest_pause(url, count):
     """While a flood of keys is evicted, and then lapses at once. Python's collector is left out."""
     now, longest = [time_ns()], 0
     limiter = Limiter(
-        url, config={"storage": {"max_keys": count // 2}}, clock=lambda: now[0], logger=Quiet()
+        url, config={"storage": {"max_keys": count // 2}}, clock=lambda: now[0], logger=QUIET
     )
     gc.disable()
     for key in [*keys_for(count), None, *["k"] * (count // 4)]:
@@ -65,10 +65,6 @@ def longest_pause(url, count):
         longest = max(longest, perf_counter() - start)
     gc.enable()
     return longest * 1000
-
-
-class Quiet:
-    def warning(self, event, **fields): ...
 
 
 def bytes_per_caller(call, used, count=20_000):

@@ -1,4 +1,5 @@
 import os
+import random
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -103,3 +104,37 @@ def test_keys_that_have_refilled_make_way_for_a_newcomer(logs):
         admitted += limiter.attempt("newcomer", "5/hour").allowed
         limiter.attempt(f"one-off {number}", "1000/hour")
     assert admitted == 5
+
+
+def test_making_room_for_one_rule_loses_no_charge_of_another(logs):
+    clock = Clock()
+    limiter = bounded(3, clock)
+    for key in "a", "b", "k":
+        limiter.attempt(key, "1/second")
+    clock.advance(60)
+    assert limiter.attempt("k", ["1/hour", "1/second"])
+    assert not limiter.peek("k", "1/second")
+
+
+def test_making_room_for_a_booking_drops_nothing_that_is_live_until_then(logs):
+    limiter = bounded(4, Clock())
+    for key in "a", "b":
+        limiter.attempt(key, "1/minute")
+    limiter.attempt("little", "1000/year")
+    limiter.attempt("k", "1/hour")
+    charges = limiter.peek("k", ["1/hour", "9/day"]).charges
+    assert limiter._storage.decide(charges, True, 10**10).delay == 3600 * 10**6
+    assert not any(limiter.peek(key, "1/minute") for key in "ab")
+
+
+def test_keys_that_are_cleared_in_any_order_leave_the_rest_to_lapse(logs):
+    clock = Clock()
+    limiter, keys = bounded(1000, clock), [str(number) for number in range(200)]
+    for key in keys:
+        limiter.attempt(key, "1/minute")
+    for key in random.Random(0).sample(keys, 120):
+        limiter.clear(key)
+    assert sum(not limiter.peek(key, "1/minute") for key in keys) == 80
+    clock.advance(120)
+    limiter.peek("k", "1/minute")
+    assert len(limiter._storage) == 0

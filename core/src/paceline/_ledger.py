@@ -19,11 +19,26 @@ class Entry:
     That one field is both a lockout and the end of a queue of booked charges.
     """
 
-    __slots__ = ("due", "kept", "key", "not_before", "policy", "rank", "refused", "state")
+    __slots__ = (
+        "after",
+        "before",
+        "kept",
+        "key",
+        "line",
+        "not_before",
+        "page",
+        "policy",
+        "rank",
+        "refused",
+        "state",
+    )
 
-    due: Any
-    rank: Any
-    """These two are where memory storage has filed it."""
+    # Where memory storage has filed it. Objects of their own would double the cost of a new key.
+    page: list["Entry"]
+    line: int
+    rank: int
+    before: "Entry"
+    after: "Entry"
 
     def __init__(self, key: str, policy: Policy) -> None:
         self.key = key
@@ -34,7 +49,7 @@ class Entry:
 
     def look(self, policy: Policy, now: int, cost: int) -> Standing:
         """The standing with nothing spent, and how long `cost` would have to wait."""
-        delay, step = max(0, self.not_before - now), policy.meter.step
+        step, delay = policy.meter.step, self.not_before - now if self.not_before > now else 0
         (_, remaining, reset), _ = step(self.state, now + delay, 0)
         wait = cost and min(delay + step(self.state, now + delay, cost)[0][0], NEVER)
         return wait, 0 if delay else remaining, reset + delay
@@ -51,9 +66,13 @@ class Ledger:
     def shard_of(self, key: str) -> dict[str, dict[str, Entry]]:
         return self._shards[hash(key) & self._shard_mask]
 
-    def add(self, entry: Entry, now: int) -> None:
+    def add(self, entry: Entry) -> None:
         self.shard_of(entry.key).setdefault(entry.policy.id, {})[entry.key] = entry
         entry.kept = True
+
+    def _keep(self, entry: Entry, now: int, remaining: int, reset: int) -> None:
+        """Add an entry that has just been given its first state."""
+        self.add(entry)
 
     def decide(  # noqa: C901 - every request comes this way, and a call costs more than a branch
         self, charges: Sequence[Charge], spend: bool, patience: int, now: int, delay: int = 0
@@ -62,8 +81,10 @@ class Ledger:
         steps = []
         for key, policy, cost in charges:
             try:
-                entry = self._shards[hash(key) & self._shard_mask][policy.id][key]
+                entry = self._shards[hash(key) & self._shard_mask][policy.id].get(key)
             except KeyError:
+                entry = None
+            if entry is None:
                 entry = Entry(key, policy)
             if entry.not_before <= now:
                 standing, state = policy.meter.step(entry.state, now, cost)
@@ -98,7 +119,7 @@ class Ledger:
                     if entry.not_before and entry.not_before <= now - delay:
                         entry.not_before = 0
                     if not entry.kept:
-                        self.add(entry, now)
+                        self._keep(entry, now - delay, standing[1], delay + standing[2])
         decision = _blank(Decision)  # half the cost of calling the class
         decision.allowed, decision.charges = not longest, charges
         decision.standings, decision.now = standings, now
@@ -114,5 +135,5 @@ class Ledger:
             if lifted or entry.not_before <= now:
                 entry.not_before = 0
             if entry.state is not None and not entry.kept:
-                self.add(entry, now)
+                self._keep(entry, now, *entry.look(policy, now, 0)[1:])
         return self.decide(costless(charges), True, 0, now)

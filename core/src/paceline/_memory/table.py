@@ -9,10 +9,11 @@ from math import sqrt
 from .._ledger import Entry, Ledger
 from .._log import Log
 from .._rate import SECOND
-from .shelves import Shelves
+from .agenda import Agenda
+from .ranking import Ranking
 
 _MOST_WORK = 256  # entries handled on behalf of one request
-_LONGEST_UNSEEN = 3600 * SECOND  # bounds the number of shelves
+_LONGEST_UNSEEN = 3600 * SECOND  # bounds the length of the agenda
 _REPORT_EVERY = 60 * SECOND
 _RANKS = 64
 _SHARD_BITS = 6
@@ -27,19 +28,10 @@ class Table(Ledger):
         self.sweep_at = 0
         self._max_keys = max_keys
         self._log = log
-        self._by_due = Shelves[Entry]()
-        self._by_rank = Shelves[Entry]()
+        self._agenda = Agenda()
+        self._ranking = Ranking()
         self._evicted = 0
         self._report_at = 0
-
-    def add(self, entry: Entry, now: int) -> None:
-        if self.size >= self._max_keys:  # first, or a newcomer could be its own victim each time
-            self.sweep(now, room=1)
-        super().add(entry, now)
-        _, remaining, reset = entry.look(entry.policy, now, 0)
-        self.size += 1
-        entry.due = self._by_due.add(entry, _due(reset, now))
-        entry.rank = self._by_rank.add(entry, _rank(entry, remaining))
 
     def remove(self, entry: Entry) -> None:
         shard = self.shard_of(entry.key)
@@ -48,12 +40,13 @@ class Table(Ledger):
         if not siblings:
             del shard[entry.policy.id]
         self.size -= 1
-        entry.due.leave()
-        entry.rank.leave()
+        entry.kept = False  # the decision under way may be about to charge it
+        self._agenda.remove(entry)
+        self._ranking.remove(entry)
 
     def sweep(self, now: int, room: int = 0) -> None:
         """Drop idle entries, then live ones if there are still too many."""
-        finished = self._drop_idle(now) and self._evict(now, room)
+        finished = (now < self.sweep_at or self._drop_idle(now)) and self._evict(now, room)
         self.sweep_at = (now // SECOND + 1) * SECOND if finished else 0
         if self._evicted and now >= self._report_at:
             evicted, self._evicted, self._report_at = self._evicted, 0, now + _REPORT_EVERY
@@ -63,17 +56,26 @@ class Table(Ledger):
                 evicted=evicted,
             )
 
+    def _keep(self, entry: Entry, now: int, remaining: int, reset: int) -> None:
+        if self.size >= self._max_keys:  # first, or a newcomer could be its own victim each time
+            self.sweep(now, room=1)
+        self.add(entry)
+        self.size += 1
+        self._agenda.add(entry, _due(reset, now))
+        self._ranking.add(entry, _rank(entry, remaining))
+
     def _drop_idle(self, now: int) -> bool:
+        due: list[Entry] = []
         for _ in range(_MOST_WORK):
-            entry = self._by_due.first()
-            if entry is None or entry.due.number * SECOND > now:
+            if not (due or (due := self._agenda.due(now // SECOND))):
                 return True
+            entry = due[-1]
             _, _, reset = entry.look(entry.policy, now, 0)
             if not reset:
                 self.remove(entry)
             else:
-                entry.due.leave()
-                entry.due = self._by_due.add(entry, _due(reset, now))
+                self._agenda.remove(entry)
+                self._agenda.add(entry, _due(reset, now))
         return False
 
     def _evict(self, now: int, room: int) -> bool:
@@ -81,24 +83,25 @@ class Table(Ledger):
             if self.size + room <= self._max_keys:
                 return True
             # An entry that has refilled would never come up by itself.
-            if (higher := self._by_rank.in_turn()) is not None:
+            if (higher := self._ranking.in_turn()) is not None:
                 self._refile(higher, now)
-            entry = self._by_rank.first()
-            if entry is not None and entry.rank.number >= self._refile(entry, now):
+            entry = self._ranking.lowest()
+            if entry is not None and entry.rank >= self._refile(entry, now):
                 self.remove(entry)
                 self._evicted += 1
         return False
 
     def _refile(self, entry: Entry, now: int) -> int:
         rank = _rank(entry, entry.look(entry.policy, now, 0)[1])
-        entry.rank.leave()
-        entry.rank = self._by_rank.add(entry, rank)
+        self._ranking.remove(entry)
+        self._ranking.add(entry, rank)
         return rank
 
 
 def _due(reset: int, now: int) -> int:
     """The second in which to look at an entry again, a second away at least."""
-    return (now + min(max(reset, SECOND), _LONGEST_UNSEEN)) // SECOND + 1
+    ahead = SECOND if reset < SECOND else reset if reset < _LONGEST_UNSEEN else _LONGEST_UNSEEN
+    return (now + ahead) // SECOND + 1
 
 
 def _rank(entry: Entry, remaining: int) -> int:

@@ -86,7 +86,7 @@ class SqliteStorage:
                     state = load(row[0], connection, stored_key, policy.id)
                     policy.meter.step(state, now, 0)
                     entry.state, entry.not_before = state, int(row[1])
-            ledger.add(entry, now)
+            ledger.add(entry)
             loaded.append((entry, stored_key, entry.state, entry.not_before))
 
         decision = operation(ledger, now)
