@@ -93,6 +93,10 @@ def fastapi_app(contender, url, rate, routes):
 
         app.get(f"/{template}")(decorator(named(view, template)))
     scope = scope_for("/things0/1", headers=[("Host", "a"), ("Accept", "*/*"), ("User-Agent", "b")])
+    return asgi_caller(app, lambda key: {**scope, "client": (key, 1234)})
+
+
+def asgi_caller(app, scope_of):
     incoming = {"type": "http.request", "body": b""}
 
     async def receive():
@@ -102,7 +106,7 @@ def fastapi_app(contender, url, rate, routes):
         assert message.get("status", 200) in (200, 429)
 
     async def call(key):
-        await app({**scope, "client": (key, 1234)}, receive, send)
+        await app(scope_of(key), receive, send)
 
     return call
 

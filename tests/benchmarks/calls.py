@@ -71,7 +71,8 @@ def rows(redis):
         yield Row(f"Sliding window, {place}", contenders, goal=3)
     for place, url in places.items():
         yield Row(f"Refusals, {place}", buckets(url, "1/day"))
-        yield Row(f"8 threads, {place}", buckets(url, RATE), concurrency=8)
+        # Threads take a while to fall into queueing for a lock.
+        yield Row(f"8 threads, {place}", buckets(url, RATE), concurrency=8, seconds_per_round=0.25)
     for algorithm, using, strategy in (
         ("fixed_window", "fixed_window", FixedWindowRateLimiter),
         ("sliding_counter", "sliding_window", SlidingWindowCounterRateLimiter),

@@ -14,7 +14,6 @@ OURS = "paceline"
 BARE = "bare"
 
 ROUNDS = 15
-SECONDS_PER_ROUND = 0.04
 
 
 @dataclass
@@ -31,6 +30,7 @@ class Row:
     concurrency: int = 1
     """Tasks for coroutine functions, and otherwise threads."""
     keys: int = 5000
+    seconds_per_round: float = 0.04
 
 
 @dataclass
@@ -57,7 +57,7 @@ def measure(row, runner, redis_cpu):
     sizes = {}
     for name, drive in drivers.items():  # every key is known before the timing starts
         seconds = drive(keys, None) / len(keys)
-        sizes[name] = max(4 * row.concurrency, int(SECONDS_PER_ROUND / seconds))
+        sizes[name] = max(4 * row.concurrency, int(row.seconds_per_round / seconds))
 
     means = {name: [] for name in drivers}
     cpu = dict.fromkeys(drivers, 0.0)

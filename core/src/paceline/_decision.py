@@ -97,7 +97,12 @@ class Decision:
         """Return the binding rule and its standing. The decision must be `enforced`."""
         if len(self.standings) == 1:
             return self.charges[0][1], self.standings[0]
-        return max(self._enforced(), key=_tightness)
+        tightest = None
+        for index, (wait, remaining, reset) in enumerate(self.standings):
+            tightness = wait, -remaining, reset
+            if not self.charges[index][1].shadow and (tightest is None or tightness > tightest):
+                tightest, found = tightness, index
+        return self.charges[found][1], self.standings[found]
 
     def _enforced(self) -> list[tuple[Policy, Standing]]:
         pairs = zip(self.charges, self.standings, strict=True)
@@ -132,8 +137,3 @@ class RateLimited(Exception):
 def unlimited() -> Decision:
     """The decision for a request that no rule covers."""
     return Decision(True, (), (), 0)
-
-
-def _tightness(rule: tuple[Policy, Standing]) -> tuple[int, int, int]:
-    wait, remaining, reset = rule[1]
-    return wait, -remaining, reset

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from functools import lru_cache
 
 import attrs
 
@@ -53,6 +54,9 @@ class Gate:
         self._app_wide = () if rules is None else entries_of(rules)
         self._configured: list[_Configured] = []
         self._index = PathIndex[_Configured]()
+        self._matching_template = lru_cache(4096)(
+            lambda method, template: self._matching_exactly(method, tidy_path(template))
+        )
         for position, route in enumerate(limiter.context.config.routes):
             each = _Configured(position, Pattern.parse(route.match), entries_of(route.rules))
             with limiter.context.config.blaming(f"routes[{position}].rules"):
@@ -173,19 +177,19 @@ class Gate:
         return self.limiter._planner.plan(operation.shared, operation.own, operation.name)
 
     def _matching(self, route: Route | None, method: str, path: str) -> tuple[_Configured, ...]:
-        if route is None:
-            spellings = {path, tidy_path(path)}
-        elif route.template is None:
-            spellings = {path}  # it may be redirected to the tidy path, and is charged there
-        else:
-            spellings = {path, tidy_path(path), tidy_path(route.template)}
-        found = {
-            each
-            for spelling in spellings
-            for each in self._index.candidates(spelling)
-            if each.pattern.matches(method, spelling)
-        }
-        return tuple(sorted(found, key=lambda each: each.position))
+        found = self._matching_exactly(method, path)
+        if route is not None and route.template is None:
+            return found  # it may be redirected to the tidy path, and is charged there
+        also = self._matching_template(method, route.template) if route else ()
+        if (tidy := tidy_path(path)) != path:
+            also += self._matching_exactly(method, tidy)
+        if not also or also == found:
+            return found
+        return tuple(sorted({*found, *also}, key=lambda each: each.position))
+
+    def _matching_exactly(self, method: str, path: str) -> tuple[_Configured, ...]:
+        candidates = self._index.candidates(path)
+        return tuple([each for each in candidates if each.pattern.matches(method, path)])
 
 
 def _refuse_user_rules(plan: Plan) -> None:

@@ -14,7 +14,7 @@ _SLASHES = re.compile("//+")
 
 def tidy_path(path: str) -> str:
     """Drop doubled and trailing slashes, which many routers overlook."""
-    return _SLASHES.sub("/", path).removesuffix("/") or "/"
+    return (_SLASHES.sub("/", path) if "//" in path else path).removesuffix("/") or "/"
 
 
 def may_overlap(pattern: str, template: str) -> bool:

@@ -89,6 +89,30 @@ def test_middleware_that_reroutes_a_request(app, serve):
     assert statuses(serve("9/day"), "/X", "/X", "/x") == [200, 429, 429]
 
 
+def test_middleware_that_changes_only_the_method(app, serve):
+    @app.middleware("http")
+    async def override(request, call_next):
+        request.scope["method"] = "DELETE"
+        return await call_next(request)
+
+    app.get("/x")(handler())
+    app.delete("/x")(handler("1/day"))
+    assert statuses(serve(), "/x", "/x") == [200, 429]
+
+
+def test_middleware_that_changes_only_the_host(app, serve):
+    @app.middleware("http")
+    async def forward(request, call_next):
+        request.scope["headers"] = [(b"host", b"api.test")]
+        return await call_next(request)
+
+    hosted = FastAPI()
+    hosted.get("/x")(handler("1/day"))
+    app.host("api.test", hosted)
+    app.get("/x")(handler())
+    assert statuses(serve(), "/x", "/x") == [200, 429]
+
+
 def test_decorators_in_any_order_are_enforced_once(app, serve):
     def logged(function):
         return functools.wraps(function)(lambda: function())

@@ -110,10 +110,14 @@ class AppExchange(AsgiExchange):
         The peer stays as it was, since every phase must see one caller.
         """
         request, now = self.request, ScopeRequest(scope)
+        request.scope, is_root = scope, len(branch.lineage) == 1
+        unmoved = (now.method, now.root, now.path) == (request.method, request.root, request.path)
+        if unmoved and is_root and branch.goes_by_path:
+            return
         before = request.target, request.raw_path_params, request.method
-        request.scope, request.method = scope, now.method
+        request.method = now.method
         request.target, request.raw_path_params = branch.locate(scope, now.path)
-        if len(branch.lineage) == 1:
+        if is_root:
             request.path = now.path
         if (request.target, request.raw_path_params, request.method) != before:
             self.meet(request.target.by_method.get(request.method, request.target.route))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
+from operator import attrgetter
 from typing import Any, cast
 
 from fastapi.routing import APIRoute, APIWebSocketRoute
@@ -24,6 +25,8 @@ _STOCK_MATCHES = {
     for cls in (routing.Route, routing.WebSocketRoute, APIRoute, APIWebSocketRoute, Mount)
 }
 
+_routes_of = attrgetter("routes")
+
 
 class Branch:
     """One router at one place in the app."""
@@ -40,6 +43,8 @@ class Branch:
         """Each route; its target or branch; its methods if it matches in the stock way; and its
         parameters that are not plain text."""
         self.missing = Target(self, Route(name=None))
+        self.goes_by_path = True
+        """Whether nothing but the method and the path decides among its routes."""
 
     def locate(self, scope: Scope, path: str) -> tuple[Target, dict[str, Any]]:
         """Choose as the router will. Return the target and the path parameters."""
@@ -89,14 +94,11 @@ class Tree:
         self.routes: list[Route] = []
         self.root = self._explore(Branch(app.router, Layers().with_app(app), prefix, "", None))
         self._fill_indexes()
-        watched = [each for router in self.routers for each in routers_within(router)]
-        self._seen = [(router, list(router.routes)) for router in watched]
+        self._watched = [each for router in self.routers for each in routers_within(router)]
+        self._seen = [list(router.routes) for router in self._watched]
 
     def is_current(self) -> bool:
-        for router, routes in self._seen:  # noqa: SIM110 - every request comes this way
-            if router.routes != routes:
-                return False
-        return True
+        return [*map(_routes_of, self._watched)] == self._seen
 
     def _explore(self, branch: Branch) -> Branch:
         self.routers.append(branch.router)
@@ -132,6 +134,8 @@ class Tree:
             if type(route).matches in _STOCK_MATCHES:
                 template = f"{route.path}/*" if mounted else route.path
                 methods = getattr(route, "methods", None) or ()
+            else:
+                branch.goes_by_path = False
             convertors = getattr(route, "param_convertors", {})
             converted = [
                 name for name in convertors if type(convertors[name]) is not StringConvertor
