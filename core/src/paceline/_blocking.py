@@ -5,7 +5,8 @@ Given a `Blocking` storage such a coroutine never suspends, so it needs no event
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Coroutine, Sequence
+import types
+from collections.abc import Awaitable, Coroutine, Generator, Sequence
 from typing import Any, TypeVar
 
 from ._contracts import SyncStorage
@@ -36,13 +37,16 @@ class Blocking:
 
 def without_loop(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine that does not suspend."""
-    try:
-        coroutine.send(None)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    coroutine.close()
-    raise RuntimeError("a sync call cannot await inside a running event loop; use limiter.aio")
+    results: list[T] = []
+    for _ in _collecting(coroutine, results):  # quicker than catching StopIteration
+        coroutine.close()
+        raise RuntimeError("a sync call cannot await inside a running event loop; use limiter.aio")
+    return results[0]
+
+
+@types.coroutine
+def _collecting(coroutine: Any, results: list[Any]) -> Generator[Any, None, None]:
+    results.append((yield from coroutine))
 
 
 async def awaited(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from operator import attrgetter
 from typing import Any, cast
 
 from fastapi.routing import APIRoute, APIWebSocketRoute
@@ -24,8 +23,6 @@ _STOCK_MATCHES = {
     cls.matches
     for cls in (routing.Route, routing.WebSocketRoute, APIRoute, APIWebSocketRoute, Mount)
 }
-
-_routes_of = attrgetter("routes")
 
 
 class Branch:
@@ -94,11 +91,14 @@ class Tree:
         self.routes: list[Route] = []
         self.root = self._explore(Branch(app.router, Layers().with_app(app), prefix, "", None))
         self._fill_indexes()
-        self._watched = [each for router in self.routers for each in routers_within(router)]
-        self._seen = [list(router.routes) for router in self._watched]
+        watched = [each for router in self.routers for each in routers_within(router)]
+        self._seen = [(router, list(router.routes)) for router in watched]
 
     def is_current(self) -> bool:
-        return [*map(_routes_of, self._watched)] == self._seen
+        for router, routes in self._seen:  # noqa: SIM110 - every request comes this way
+            if router.routes != routes:
+                return False
+        return True
 
     def _explore(self, branch: Branch) -> Branch:
         self.routers.append(branch.router)
