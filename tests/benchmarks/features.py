@@ -9,7 +9,8 @@ from tests.benchmarks.harness import OURS, Row
 from tests.support.fleets import Cluster
 
 BEHIND_A_PROXY = {"trusted_proxies": "10.0.0.0/8", "hash_ips": True, "hash_secret": "s"}
-STACK = [Rule(RATE, by="ip"), Rule(RATE, by="user"), Rule("1000000000/hour", by="global")]
+RICH = "1000000000/hour"
+STACK = [Rule(RATE, by="ip"), Rule(RATE, by="user"), Rule(RICH, by="global")]
 
 
 @cache
@@ -45,6 +46,7 @@ def features(url):
         "`attempt` and `settle`": lambda key: limiter.settle(
             limiter.attempt(key, RATE, cost=5), cost=2
         ),
+        "A cost that varies": lambda key: limiter.attempt(key, RICH, cost=hash(key) % 10**5),
         "A shadow beside a rule": ours(url, [RATE, Rule("9000/hour", shadow=True)]),
         "Locked out": ours(url, Rule("1/hour", lockout="1 day")),
         "`calendar`": ours(url, Rule("10000/month", algorithm="calendar", timezone="Europe/Paris")),

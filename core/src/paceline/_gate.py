@@ -96,10 +96,10 @@ class Gate:
         matched: tuple[_Configured, ...],
         operation: Operation | None,
     ) -> tuple[str | None, Plan]:
-        if route is None:
-            route = Route(
-                matched[0].pattern.text if matched else operation.name if operation else None
-            )
+        if route is None and matched:
+            route = Route(matched[0].pattern.text)
+        elif route is None:
+            route = Route(operation.name if operation else None)
         shared = [entry for each in matched for entry in each.entries]
         if not route.marks.exempt:
             shared[:0] = self._app_wide

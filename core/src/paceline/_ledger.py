@@ -33,7 +33,7 @@ class Entry:
         "state",
     )
 
-    # Where memory storage has filed it. Objects of their own would double the cost of a new key.
+    # Where memory storage has filed it. Separate objects would make a new key dearer.
     page: list["Entry"]
     line: int
     rank: int

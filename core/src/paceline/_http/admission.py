@@ -18,7 +18,7 @@ from .site import Site
 
 
 class Admission(Visit):
-    """A visit to a route of a site. Once it is `refused`, only the allow list can admit it."""
+    """The part of an `Exchange` that decides. Once `refused`, only the allow list can admit it."""
 
     request: LiveRequest
     site: Site

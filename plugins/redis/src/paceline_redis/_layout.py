@@ -1,7 +1,7 @@
 """How charges become Redis keys and script arguments, and how an answer becomes a decision.
 
 Numbers travel packed, since Lua is slow to read and write them as text. A call is its heading, its
-operation, and for each charge its terms, its policy and, to settle, its receipt. An answer is its
+operation, and for each charge its cost, its policy and, to settle, its receipt. An answer is its
 verdict, and a standing for each charge.
 """
 
@@ -25,7 +25,8 @@ _CACHED_KEYS = 16_384
 _LOOK, _SPEND, _SETTLE, _CLEAR = b"\4look", b"\5spend", b"\6settle", b"\5clear"
 
 _heading = struct.Struct(">Hq").pack  # number of keys, patience
-_terms = struct.Struct(">qq??").pack  # cost, lockout, keeps a log, is a shadow
+_cost = struct.Struct(">q").pack
+_traits = struct.Struct(">q??").pack  # lockout, keeps a log, is a shadow
 _receipt = struct.Struct(">qqq??").pack  # cost, at, whole_at, is provisional, is conditional
 _verdict = struct.Struct(">qq")  # the time, and the delay or -1 for a refusal
 _standing = struct.Struct(">qqq")
@@ -49,17 +50,17 @@ class Layout:
     def deciding(self, charges: Sequence[Charge], spend: bool, patience: int) -> Call:
         key_count, keys, terms = 0, b"", _SPEND if spend else _LOOK
         for key, policy, cost in charges:
-            its_terms, log = self._encoded(policy, cost) or self._encode(policy, cost)
+            description, log = self._encoded(policy) or self._encode(policy)
             key_count += 2 if log else 1
             keys += self._framed_keys(key, log)
-            terms += its_terms
+            terms += _cost(cost) + description
         return key_count, keys, framed(_heading(key_count, patience) + terms)
 
     def settling(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Call:
         key_count, keys, _ = self.deciding(charges, True, 0)
         terms = _SETTLE
         for (_, policy, cost), receipt in zip(charges, receipts, strict=True):
-            terms += (self._encoded(policy, cost) or self._encode(policy, cost))[0]
+            terms += _cost(cost) + (self._encoded(policy) or self._encode(policy))[0]
             terms += _receipt(*receipt[:3], policy.is_provisional, policy.count_if)
         return key_count, keys, framed(_heading(key_count, 0) + terms)
 
@@ -76,11 +77,11 @@ class Layout:
         record = self._record(key)
         return framed(record) + framed(record + log) if log else framed(record)
 
-    def _encode_if_fixed(self, policy: Policy, cost: int) -> tuple[bytes, bytes] | None:
-        return None if callable(policy.meter.lua_arguments) else self._encode(policy, cost)
+    def _encode_if_fixed(self, policy: Policy) -> tuple[bytes, bytes] | None:
+        return None if callable(policy.meter.lua_arguments) else self._encode(policy)
 
-    def _encode(self, policy: Policy, cost: int) -> tuple[bytes, bytes]:
-        """Return a charge as the script reads it, and what its log adds to a record's name."""
+    def _encode(self, policy: Policy) -> tuple[bytes, bytes]:
+        """Return a policy as the script reads it, and what its log adds to a record's name."""
         arguments = policy.meter.lua_arguments
         if callable(arguments):
             arguments = arguments(self._clock() // 1000)
@@ -89,9 +90,9 @@ class Layout:
         field = policy.id.encode()
         field = field if keeps_log else blake2s(field, digest_size=6).digest()
         form = ">" + "".join(["I2c0" if isinstance(each, str) else "i8" for each in arguments])
-        terms = _terms(cost, policy.lockout, keeps_log, policy.shadow)
-        terms += b"".join(map(_packed, (policy.algorithm, field, form, *arguments)))
-        return terms, b":" + field if keeps_log else b""
+        description = _traits(policy.lockout, keeps_log, policy.shadow)
+        description += b"".join(map(_packed, (policy.algorithm, field, form, *arguments)))
+        return description, b":" + field if keeps_log else b""
 
 
 def decision_from(answer: Answer, charges: Sequence[Charge]) -> Decision:

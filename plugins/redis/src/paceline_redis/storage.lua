@@ -4,8 +4,9 @@
 -- state, after "@" and a time if nothing is admitted until then. An algorithm that keeps a log
 -- also has the key "<record>:<field>".
 --
--- ARGV  a string for each call, and the reply a string for each, as _layout.py describes them
+-- ARGV  a string for each call, as _layout.py describes it
 -- KEYS  for each charge: its record, then its log if it has one; for a clear: the record
+-- Reply a string for each call, in a list if there are several; an error's starts with "!"
 --
 -- prelude.lua and load_algorithm come ahead of this file. Redis runs all of it for each call, so
 -- it makes few tables and functions: each costs as much as a step's arithmetic.
@@ -54,7 +55,7 @@ local function decide(call, position, key, operation, patience, delay, longest, 
   local cost, lockout, keeps_log, shadow, name, field, form, after =
     struct.unpack('>i8i8BBI2c0I2c0I2c0', call, position)
   local arguments = { struct.unpack(form, call, after) }
-  after, arguments[#arguments] = arguments[#arguments], nil
+  after, arguments[#arguments] = arguments[#arguments], nil -- unpack ends with where it stopped
   if name ~= loaded then loaded, step, settle = name, load_algorithm(name) end
   local step, record, log, at = step, KEYS[key], keeps_log == 1 and KEYS[key + 1], now + delay
 
@@ -68,18 +69,22 @@ local function decide(call, position, key, operation, patience, delay, longest, 
   end
 
   if operation == 'settle' then
-    local receipt, provisional, conditional = {}
+    local receipt, provisional, conditional = {}, nil, nil
     receipt.cost, receipt.at, receipt.whole_at, provisional, conditional, after =
       struct.unpack('>i8i8i8BB', call, after)
     local settled_at = provisional == 1 and now or math.max(now, not_before)
-    state, changed, cost = settle(arguments, state, settled_at, cost, log, receipt) or false, true, 0
-    if conditional == 1 and select(2, step(arguments, state, now, 0, log)) > 0 then not_before = 0 end
+    state = settle(arguments, state, settled_at, cost, log, receipt) or false
+    cost, changed = 0, true
+    -- A lockout falls with the charge that caused it, if that turns out not to count.
+    local lifted = conditional == 1 and select(2, step(arguments, state, now, 0, log)) > 0
+    if lifted then not_before = 0 end
   end
 
   local held = not_before > at and not_before - at or 0
   local wait, remaining, reset, next_state, write_log = step(arguments, state, at + held, cost, log)
   if held > 0 then
-    wait, remaining, next_state, write_log = cost > 0 and math.min(wait + held, NEVER) or 0, 0
+    wait = cost > 0 and math.min(wait + held, NEVER) or 0
+    remaining, next_state, write_log = 0, nil, nil
     reset = held + select(3, step(arguments, state, at + held, 0, log))
   end
   if wait > longest and shadow == 0 then longest = wait end
@@ -98,7 +103,7 @@ local function decide(call, position, key, operation, patience, delay, longest, 
     end
   elseif longest > 0 and held == 0 then
     wait, remaining, reset = step(arguments, state, at, 0, log)
-    next_state, write_log = nil
+    next_state, write_log = nil, nil
   elseif delay > 0 and next_state then
     not_before = at
   end
@@ -116,6 +121,7 @@ local function decide(call, position, key, operation, patience, delay, longest, 
     end
   end
   if write_log then write_log() end
+  -- A log serves one policy, so what is left of its old expiry does not matter.
   if log then keep(log, changed and -1 or redis.call('PTTL', log), delay + reset) end
   if reset > life then life = reset end
   if record == record_before then return longest, standings, life, added end
