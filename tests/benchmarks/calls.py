@@ -53,10 +53,6 @@ def rows(redis):
     places = {"memory": None, "Redis": redis.url}
     for place, url in places.items():
         yield Row(f"`attempt`, {place}", buckets(url, RATE), goal=2)
-    yield Row("New keys, memory", on_new_keys(10**6))
-    yield Row("New keys, memory that is full", on_new_keys(5000))
-    unseen = {OURS: ours(redis.url, RATE), "throttled-py GCRA": throttled_py(redis.url, RATE)}
-    yield Row("`attempt`, Redis, more keys than are cached", unseen, keys=50_000)
     stacks = {OURS: ours(redis.url, STACK), "throttled-py GCRA": throttled_py(redis.url, *STACK)}
     yield Row("`attempt`, Redis, three rules", stacks, goal=4)
     for tasks, who, goal in (64, "64 tasks", 5), (1, "a lone caller", None):
@@ -73,6 +69,10 @@ def rows(redis):
         yield Row(f"Refusals, {place}", buckets(url, "1/day"))
         # Threads take a while to fall into queueing for a lock.
         yield Row(f"8 threads, {place}", buckets(url, RATE), concurrency=8, seconds_per_round=0.25)
+    yield Row("New keys, memory", on_new_keys(10**6))
+    yield Row("New keys, memory that is full", on_new_keys(5000))
+    unseen = {OURS: ours(redis.url, RATE), "throttled-py GCRA": throttled_py(redis.url, RATE)}
+    yield Row("More keys than are cached, Redis", unseen, keys=50_000)
     for algorithm, using, strategy in (
         ("fixed_window", "fixed_window", FixedWindowRateLimiter),
         ("sliding_counter", "sliding_window", SlidingWindowCounterRateLimiter),

@@ -29,8 +29,8 @@ def best_mean(call, keys, repeats=7):
     return min(mean() for _ in range(repeats))
 
 
-def by_number_of_keys(url, count):
-    call, keys = ours(url, "1000/year", **ROOMY), keys_for(count)
+def by_number_of_keys(call, count):
+    keys = keys_for(count)
     for key in keys:
         call(key)
     # Copies, since an app's keys are newly made and do not lie scattered among a million others.
@@ -120,8 +120,10 @@ def rows(redis):
             redis.admin.flushall()
             pause = longest_pause(url, 200_000 if place == "Memory" else 40_000)
             logs = [by_length_of_log(url, entries) for entries in (100, 100_000)]
-            keys = [by_number_of_keys(url, count) for count in (1000, 10**6)]
+            keys = [by_number_of_keys(ours(url, "1000/year", **ROOMY), n) for n in (1000, 10**6)]
             yield f"| {place} | {' | '.join(f'{each:.1f}' for each in [*keys, *logs, pause])} |"
+    keys = [by_number_of_keys(throttled_py(None, "1000/day"), n) for n in (1000, 10**6)]
+    yield f"| throttled-py, memory | {keys[0]:.1f} | {keys[1]:.1f} | | | |"
 
     yield "\n| Start-up | ms |\n|---|--:|"
     for program in (

@@ -29,7 +29,10 @@ class MemoryStorage(Blocking):
 
     def decide(self, charges: Sequence[Charge], spend: bool, patience: int = 0) -> Decision:
         table = self._table
-        _LOCK.acquire()  # quicker than `with`, on the path of every request
+        # A thread that blocked would be given the lock while it lacks the GIL, so the next would
+        # block too, and from then on every call would cost a switch of threads.
+        while not _LOCK.acquire(False):
+            time.sleep(0)
         try:
             now = self._clock() // 1000
             decision = table.decide(charges, spend, patience, now)
