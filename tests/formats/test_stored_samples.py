@@ -24,6 +24,7 @@ BY_REQUEST = [
     Rule("100/day", by=by, cost=2) for by in ("ip", "user+route", "header:X-Key", "global")
 ]
 LOCKED = Rule("2/second", lockout="1h")
+DEEP = Rule("1000000/year")  # charged 100,000 at the clock's start, which takes Redis's long form
 
 
 def assert_is_whole(limiter):
@@ -48,4 +49,6 @@ def test_redis_format_1(limiter_on, any_redis, monkeypatch):
     for key, members in sample["sorted sets"].items():
         any_redis.admin.zadd(key, members)
     clock = Clock(any_redis.admin)
-    assert_is_whole(limiter_on(any_redis.url, clock, resilience={"enabled": False}))
+    limiter = limiter_on(any_redis.url, clock, resilience={"enabled": False})
+    assert_is_whole(limiter)
+    assert limiter.peek("deep", DEEP, cost=0).remaining == 900_000
