@@ -1,3 +1,4 @@
+import asyncio
 import os
 import random
 import sys
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from paceline import Limiter, Rule
+from paceline_testing import Sandbox
 from tests.support.clock import Clock
 
 
@@ -83,6 +85,19 @@ def test_idle_keys_go_and_live_ones_stay(logs):
     assert not any(limiter.attempt("slow", "1/day") for _ in range(10))
     assert len(limiter._storage) == 1
     assert logs == []
+
+
+def test_an_async_waiter_leaves_the_loop_free(monkeypatch):
+    monkeypatch.setattr(Sandbox, "available", False)  # or a wrapper would hide the storage's class
+    limiter = Limiter("memory://", clock=Clock())
+
+    async def is_left_waiting():
+        await limiter.aio.attempt("k", "1/200ms")
+        waiter = asyncio.create_task(limiter.aio.wait("k", "1/200ms"))
+        await asyncio.sleep(0)
+        return not waiter.done() and await waiter
+
+    assert asyncio.run(is_left_waiting())
 
 
 def test_looking_stores_nothing():

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from ._blocking import Blocking, despite_cancellation
+from ._blocking import despite_cancellation
 from ._contracts import AsyncStorage
 from ._decision import Decision, RateLimited, unlimited
 from ._errors import ConfigError
@@ -32,6 +32,11 @@ class AsyncLimiter:
         self.responder = limiter._responder
         self.shadows = limiter._shadows
         self.leases = limiter._leases
+
+    @property
+    def blocks(self) -> bool:
+        """Whether this is the sync side. The storage cannot say, as memory serves both as it is."""
+        return self is self.limiter.blocking
 
     async def attempt(self, key: str, rules: Rules, *, cost: int | None = None) -> Decision:
         charges, has_shadow = self.limiter._planner.key_charges(key, rules, cost)
@@ -134,7 +139,7 @@ class AsyncLimiter:
         return booked
 
     async def _sleep(self, seconds: float) -> None:
-        if isinstance(self.storage, Blocking):
+        if self.blocks:
             time.sleep(seconds)  # noqa: ASYNC251
         else:
             await asyncio.sleep(seconds)

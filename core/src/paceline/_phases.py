@@ -61,6 +61,5 @@ class Phases(dict[Decision, "Limiter"]):
         return charges
 
     def _reached_from(self, side: "AsyncLimiter") -> Iterator[tuple[Decision, "AsyncLimiter"]]:
-        blocks = side is side.limiter.blocking
         for decision, limiter in list(self.items()):
-            yield decision, limiter.blocking if blocks else limiter.aio
+            yield decision, limiter.blocking if side.blocks else limiter.aio
