@@ -59,10 +59,14 @@ def limiter_on():
         yield build
 
 
-@pytest.fixture
-def unstarted_redis():
+@pytest.fixture(scope="session")
+def redis_binary():
     if not HAS_REDIS:
         pytest.skip(NO_REDIS)
+
+
+@pytest.fixture
+def unstarted_redis(redis_binary):
     with RedisServer() as server:
         yield server
 
@@ -85,9 +89,7 @@ def fake_redis(_shared_fakeredis):
 
 
 @pytest.fixture(scope="session")
-def _shared_real_redis():
-    if not HAS_REDIS:
-        pytest.skip(NO_REDIS)
+def _shared_real_redis(redis_binary):
     with RedisServer() as server:
         yield server.start()
 

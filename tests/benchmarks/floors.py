@@ -9,6 +9,7 @@ import hiredis
 from redis import Connection
 
 from tests.benchmarks.adapters import RATE, fastapi_app, flask_app, our_limiter
+from tests.benchmarks.calls import ours
 from tests.benchmarks.harness import BARE, OURS, Row
 from tests.benchmarks.peers import throttled_py
 
@@ -34,11 +35,6 @@ def running(script, redis):
         connection.read_response()
 
     return call
-
-
-def attempting(url):
-    limiter = our_limiter(url)
-    return lambda key: limiter.attempt(key, RATE)
 
 
 def ahead_of(request, decide):
@@ -68,7 +64,7 @@ def rows(redis):
         apps[OURS] = ahead_of_async(apps[BARE], url)
         yield Row(f"FastAPI, {place}, only `aio.attempt`", apps, concurrency=64, keys=2000)
         apps = {each: flask_app(each, url, RATE, 10) for each in (BARE, "throttled-py")}
-        apps[OURS] = ahead_of(apps[BARE], attempting(url))
+        apps[OURS] = ahead_of(apps[BARE], ours(url, RATE))
         yield Row(f"Flask, {place}, only `attempt`", apps, keys=2000)
     apps = {**apps, OURS: ahead_of(apps[BARE], running(COMMANDS, redis))}
     yield Row("Flask, Redis, only our commands", apps, keys=2000)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from ._policy import NEVER, Charge, Policy, Standing
-from ._rate import SECOND
+from ._rate import SECOND, in_seconds
 from ._window import Window
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -109,11 +109,10 @@ class Decision:
         return [(policy, standing) for (_, policy, _), standing in pairs if not policy.shadow]
 
     def _window(self, policy: Policy, standing: Standing, unnamed: str | None) -> Window:
-        window = policy.rate.window
         return Window(
             name=policy.name or unnamed or policy.label,
             limit=policy.meter.capacity,
-            window_seconds=window / SECOND if window % SECOND else window // SECOND,
+            window_seconds=in_seconds(policy.rate.window),
             remaining=standing[1],
             reset=_EPOCH + timedelta(microseconds=self.now + standing[2]),
         )

@@ -57,7 +57,7 @@ class Keys:
     def from_function(self, function: KeyFunction) -> Callable[[Request], Awaitable[str]]:
         async def key_of(request: Request) -> str:
             value = _hidden(id_text(await awaited(function(request))))
-            return self._labelled("function", lambda _: value)(request)
+            return labelled("function", value) if value else self._by_address(request)
 
         return key_of
 

@@ -107,6 +107,11 @@ def window_from_seconds(seconds: object) -> int:
     return round(seconds * SECOND)
 
 
+def in_seconds(microseconds: int) -> float:
+    """A whole number where the duration is one."""
+    return microseconds / SECOND if microseconds % SECOND else microseconds // SECOND
+
+
 def seconds_text(microseconds: int) -> str:
     """Write a duration in seconds, with a fraction only where it has one."""
     whole, fraction = divmod(microseconds, SECOND)

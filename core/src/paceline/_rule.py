@@ -134,18 +134,13 @@ class Rule:
             except ConfigError as error:
                 raise ConfigError(f"cannot read the lockout {self.lockout!r}: {error}") from None
 
-    def _stated(self) -> dict[str, Any]:
-        values = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
-        options = values.pop("options")
-        return {**values, **options}
-
     def __hash__(self) -> int:
         # Every call looks its rules up, so this leaves out the fields that seldom vary.
         numbers = self.rate or (self.max_attempts, self.window_seconds)
         return hash((numbers, self.name, self.by, self.cost, self.when, self.count_if))
 
     def __repr__(self) -> str:
-        return f"Rule({', '.join(f'{key}={value!r}' for key, value in self._stated().items())})"
+        return f"Rule({', '.join(f'{key}={value!r}' for key, value in keywords_of(self).items())})"
 
 
 @attrs.frozen
@@ -161,9 +156,16 @@ Chooser: TypeAlias = Callable[[Request], Rules | Awaitable[Rules | None] | None]
 Entry: TypeAlias = Rule | Reference
 
 
+def keywords_of(rule: Rule) -> dict[str, Any]:
+    """Return what would build the rule again."""
+    stated = attrs.asdict(rule, recurse=False, filter=lambda _, value: value is not None)
+    options = stated.pop("options")
+    return {**stated, **options}
+
+
 def amended(rule: Rule, changes: Rule) -> Rule:
     """Copy a rule, with whatever `changes` states in place of its own."""
-    return Rule(**rule._stated() | changes._stated())
+    return Rule(**keywords_of(rule) | keywords_of(changes))
 
 
 def limiter_name(rule_name: str) -> str:

@@ -26,7 +26,8 @@ from ._log import Log
 from ._opening import build_storage
 from ._parts import decide_in_parts, settle_in_parts
 from ._policy import NEVER, Algorithm, Charge, Meter, Policy, Receipt, Standing, costless
-from ._rate import DAY, MAX_DEBT, SECOND, Rate
+from ._rate import DAY, MAX_DEBT, SECOND, Rate, in_seconds
+from ._rule import keywords_of
 from ._settling import as_only_a_look
 from ._text import canonical, digest
 
@@ -72,6 +73,8 @@ __all__ = [
     "decide_in_parts",
     "digest",
     "fork_safe_lock",
+    "in_seconds",
+    "keywords_of",
     "setting",
     "settle_in_parts",
     "shown_key",

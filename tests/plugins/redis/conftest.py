@@ -1,13 +1,10 @@
 import pytest
 
 from tests.support.fleets import Cluster, Watched
-from tests.support.servers import HAS_REDIS, NO_REDIS
 
 
 @pytest.fixture
-def fleet_of():
-    if not HAS_REDIS:
-        pytest.skip(NO_REDIS)
+def fleet_of(redis_binary):
     fleets = []
     yield lambda kind, **options: fleets.append(kind(**options)) or fleets[-1].start()
     for fleet in fleets:
@@ -20,9 +17,7 @@ def watched(fleet_of):
 
 
 @pytest.fixture(scope="module")
-def _shared_cluster():
-    if not HAS_REDIS:
-        pytest.skip(NO_REDIS)
+def _shared_cluster(redis_binary):
     with Cluster() as cluster:
         yield cluster.start()
 

@@ -5,7 +5,6 @@ import pytest
 from paceline import Limiter, Rule, StorageError
 from paceline_testing.conformance import AlgorithmSuite, DriverSuite, StorageSuite
 from tests.support.fleets import Cluster
-from tests.support.servers import HAS_REDIS, NO_REDIS
 
 pytestmark = pytest.mark.usefixtures("logs")
 
@@ -34,9 +33,7 @@ class TestRedis(StorageSuite):
 
 
 @pytest.fixture(scope="module")
-def cluster_url():
-    if not HAS_REDIS:
-        pytest.skip(NO_REDIS)
+def cluster_url(redis_binary):
     with Cluster() as cluster:
         yield cluster.start().url
 

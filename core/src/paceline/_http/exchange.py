@@ -21,8 +21,6 @@ T = TypeVar("T")
 
 EXCHANGE_KEY = "paceline.exchange"
 
-_ABOUT_THE_BODY = {"content-type", "content-length"}  # all that most responses have
-
 
 class Exchange(Admission):
     """An adapter calls `meet` and `admit`, and runs the app if it may. As the response starts it
@@ -103,8 +101,8 @@ class Exchange(Admission):
     def headers(self, sent: Mapping[str, str]) -> list[tuple[str, str]]:
         """The headers to add to a response. Only `EXPOSE_HEADERS` may repeat one of the app's."""
         added = [] if self._nested else self._side.responder.headers(self.decision, sent)
-        for name in sent:
-            if name not in _ABOUT_THE_BODY:
+        for name, _ in added:
+            if name.lower() in sent:
                 added = [header for header in added if header[0].lower() not in sent]
                 break
         if added and self.request.is_cross_origin():

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from paceline import ConfigError, Rule, Window
 from paceline.driver import Driver, Field, FieldError, Scope, parse_rates
-from paceline.plugin import SECOND, Rate
-from paceline_driver_headers import LiveWindow, in_seconds, period_named
+from paceline.plugin import SECOND, Rate, in_seconds
+from paceline_driver_headers import LiveWindow, period_named
 
 from . import _thresholds as thresholds
 from ._paths import Path, extension_fields, put, reach, value_at

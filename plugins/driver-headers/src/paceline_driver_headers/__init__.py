@@ -2,13 +2,12 @@
 
 from ._driver import HeadersDriver, header_fields
 from ._live import LiveWindow
-from ._periods import in_seconds, period_named, read_period
+from ._periods import period_named, read_period
 
 __all__ = [
     "HeadersDriver",
     "LiveWindow",
     "header_fields",
-    "in_seconds",
     "period_named",
     "read_period",
 ]

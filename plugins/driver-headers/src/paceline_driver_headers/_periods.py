@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from paceline import ConfigError
 from paceline.driver import parse_rates
-from paceline.plugin import SECOND, canonical
+from paceline.plugin import canonical, in_seconds
 
 _ADVERBS = {
     "hourly": "hour",
@@ -34,7 +34,3 @@ def period_named(window: str) -> float | None:
         return None if _SECONDS.fullmatch(window) else read_period(canonical(window))
     except ConfigError:
         return None
-
-
-def in_seconds(microseconds: int) -> float:
-    return microseconds / SECOND if microseconds % SECOND else microseconds // SECOND

@@ -6,9 +6,8 @@ from typing import Any
 
 from paceline import Rule
 from paceline.driver import BoundRule, Driver, Served
-from paceline.plugin import SECOND, Policy
+from paceline.plugin import SECOND, Policy, in_seconds
 from paceline_driver_extension import rate_text
-from paceline_driver_headers import in_seconds
 
 from ._relay import fit
 

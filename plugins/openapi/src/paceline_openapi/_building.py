@@ -8,8 +8,9 @@ from typing import Any
 import tomli_w
 
 from paceline import ConfigError, Rule
+from paceline.plugin import keywords_of
 
-from ._limits import OperationLimits, keywords_of
+from ._limits import OperationLimits
 from ._settings import FORMAT
 
 _HEADING = "# Written by `paceline build`. Change the OpenAPI document and build again.\n"

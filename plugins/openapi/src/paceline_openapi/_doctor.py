@@ -7,8 +7,7 @@ import attrs
 
 from paceline import ConfigError, Limiter, Window
 from paceline.driver import Driver, ResponseSettings
-from paceline.plugin import Context
-from paceline_driver_headers import in_seconds
+from paceline.plugin import Context, in_seconds
 
 from ._conventions import Conventions
 from ._document import Document, DocumentedOperation

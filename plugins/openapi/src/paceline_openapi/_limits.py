@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 
 from paceline import Rule
 from paceline.driver import DEFAULT_WINDOW, Operation, parse_rates
-from paceline.plugin import Rate, canonical
+from paceline.plugin import Rate, canonical, keywords_of
 from paceline_driver_extension import rate_text
 
 _SLIDING_WINDOW_SIZE = 10**6
@@ -26,13 +25,6 @@ class OperationLimits:
     @property
     def name(self) -> str:
         return f"{self.method} {self.path}"
-
-
-def keywords_of(rule: Rule) -> dict[str, Any]:
-    """Return what would build the rule again."""
-    stated = attrs.asdict(rule, recurse=False, filter=lambda _, value: value is not None)
-    options = stated.pop("options")
-    return {**stated, **options}
 
 
 def rate_of(rule: Rule) -> Rate:

@@ -9,8 +9,8 @@ import attrs
 
 from paceline import Decision, Window
 from paceline.driver import DEFAULT_WINDOW, Driver
-from paceline.plugin import SECOND
-from paceline_driver_headers import in_seconds, period_named
+from paceline.plugin import SECOND, in_seconds
+from paceline_driver_headers import period_named
 
 from ._conventions import Conventions
 

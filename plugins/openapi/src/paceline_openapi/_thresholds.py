@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 from paceline import ConfigError, Rule
 from paceline.driver import Driver, FieldError
-from paceline.plugin import Context
+from paceline.plugin import Context, keywords_of
 
 from ._document import Document, DocumentedOperation
 from ._files import DocumentError
 from ._findings import Finding, unreadable
-from ._limits import OperationLimits, completed, enforceable, keywords_of
+from ._limits import OperationLimits, completed, enforceable
 from ._nodes import Node
 from ._servers import base_paths, tidy_base
 from ._settings import OpenApiSettings

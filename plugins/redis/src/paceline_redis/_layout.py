@@ -7,7 +7,7 @@ verdict, and a standing for each charge.
 
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2s
 
@@ -47,22 +47,29 @@ class Layout:
         self._framed_keys = lru_cache(_CACHED_KEYS)(self._frame_keys)
         self._encoded = lru_cache(maxsize=4096)(self._encode_if_fixed)
 
-    def deciding(self, charges: Sequence[Charge], spend: bool, patience: int) -> Call:
-        key_count, keys, terms = 0, b"", _SPEND if spend else _LOOK
+    def deciding(
+        self,
+        charges: Sequence[Charge],
+        spend: bool,
+        patience: int,
+        receipts: Iterator[bytes] | None = None,
+    ) -> Call:
+        key_count, keys, terms = 0, b"", _SETTLE if receipts else _SPEND if spend else _LOOK
         for key, policy, cost in charges:
             description, log = self._encoded(policy) or self._encode(policy)
             key_count += 2 if log else 1
             keys += self._framed_keys(key, log)
             terms += _cost(cost) + description
+            if receipts:
+                terms += next(receipts)
         return key_count, keys, framed(_heading(key_count, patience) + terms)
 
     def settling(self, charges: Sequence[Charge], receipts: Sequence[Receipt]) -> Call:
-        key_count, keys, _ = self.deciding(charges, True, 0)
-        terms = _SETTLE
-        for (_, policy, cost), receipt in zip(charges, receipts, strict=True):
-            terms += _cost(cost) + (self._encoded(policy) or self._encode(policy))[0]
-            terms += _receipt(*receipt[:3], policy.is_provisional, policy.count_if)
-        return key_count, keys, framed(_heading(key_count, 0) + terms)
+        packed = [
+            _receipt(*receipt[:3], policy.is_provisional, policy.count_if)
+            for (_, policy, _), receipt in zip(charges, receipts, strict=True)
+        ]
+        return self.deciding(charges, True, 0, iter(packed))
 
     def clearing(self, key: str) -> Call:
         return 1, framed(self._record(key)), framed(_heading(1, 0) + _CLEAR)

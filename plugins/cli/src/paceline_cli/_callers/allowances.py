@@ -11,7 +11,7 @@ from paceline.driver import BoundRule
 from paceline.inspection import Clause, merged, own_key
 from paceline.plugin import Charge, Policy
 
-from .._rules.survey import Use
+from .._rules.survey import Use, scope_of
 from .._rules.wording import clause_text
 
 # No caller has these. A key that differs between them depends on the address.
@@ -112,7 +112,7 @@ class Search:
                 continue
             if lacking:
                 self.unseen[name] = f"seen by address only; give {lacking} too"
-            route = use.route if "route" in policy.by.split("+") else None
+            route = scope_of(policy, use.route)
             yield Allowance(key, policy, cost, caller.owner(policy.by) or None, route)
 
     def _add(self, new: Allowance) -> None:

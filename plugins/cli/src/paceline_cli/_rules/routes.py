@@ -14,7 +14,7 @@ from paceline.inspection import watching
 from .._options import config_option, json_option
 from .._output import chatter_aside, counted, print_json, print_line, print_table
 from .loading import app_gates, configured_limiter
-from .survey import ELSEWHERE, Place, Use, places_of
+from .survey import ELSEWHERE, Place, Use, places_of, scope_of
 from .wording import duration_text, policy_json, rule_text
 
 
@@ -63,7 +63,7 @@ def _allowance(use: Use) -> object:
     if not isinstance(use.clause, BoundRule):
         return use.clause.label
     policy = use.clause.policy
-    return policy.id, use.route if "route" in policy.by.split("+") else None
+    return policy.id, scope_of(policy, use.route)
 
 
 def _rows(place: Place, reach: dict[object, int]) -> Iterator[tuple[str, ...]]:

@@ -42,6 +42,11 @@ def identity_of(policy: Policy) -> object:
     return policy.id, policy.rate, policy.meter.capacity
 
 
+def scope_of(policy: Policy, route: str | None) -> str | None:
+    """The route, if the rule keeps an allowance for each."""
+    return route if "route" in policy.by.split("+") else None
+
+
 def places_of(gate: Gate) -> list[Place]:
     """The app's routes; then patterns and operations that add to those; then everything else."""
     routes = gate.routes or ()

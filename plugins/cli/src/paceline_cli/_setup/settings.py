@@ -8,7 +8,7 @@ import attrs
 
 from paceline import Rule
 from paceline.inspection import variables_of
-from paceline.plugin import Context, canonical
+from paceline.plugin import Context, canonical, keywords_of
 
 from .masking import MASK, shown_storage, sounds_secret, without_credentials
 
@@ -45,8 +45,7 @@ class _Walk:
 
     def settings(self, key: str, value: Any, written: Any) -> Iterator[Setting]:
         if isinstance(value, Rule):
-            stated = attrs.asdict(value, recurse=False, filter=lambda _, item: item is not None)
-            yield from self.settings(key, {**stated.pop("options"), **stated}, written)
+            yield from self.settings(key, {**value.options, **keywords_of(value)}, written)
         elif attrs.has(type(value)):
             yield from self._fields(key, value, written)
         elif isinstance(value, Mapping) and value:

@@ -14,7 +14,7 @@ from paceline.inspection import Plan, merged
 from paceline.plugin import Policy
 
 from .._rules.router import Router
-from .._rules.survey import identity_of
+from .._rules.survey import identity_of, scope_of
 from .tallies import Asked, Spending, Tally, beyond_a_log
 
 _CACHED_PATHS = 1 << 16
@@ -61,7 +61,7 @@ class Stacks:
 
     def _lane(self, rule: BoundRule, route: str | None, cost: int, stays: bool) -> Lane:
         policy = rule.policy
-        scope = route if "route" in policy.by.split("+") else None
+        scope = scope_of(policy, route)
         tally = self.tallies.setdefault((identity_of(policy), scope), Tally(policy, scope))
         asked = tally.demand.setdefault(Spending(cost, stays, policy.lockout), defaultdict(list))
         return Lane(rule.key_of, f"{policy.by} {scope}", asked)
